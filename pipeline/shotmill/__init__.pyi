@@ -1,0 +1,17 @@
+from .decoding.decoder import Decoder as Decoder
+from .decoding.decoder import DecodeResult as DecodeResult
+from .decoding.settings import Cascade as Cascade
+from .decoding.settings import MinSum as MinSum
+from .decoding.settings import Relay as Relay
+from .decoding.settings import SumProduct as SumProduct
+from .engine.run import collect as collect
+from .engine.spec import BuiltIn as BuiltIn
+from .engine.spec import Files as Files
+from .engine.spec import Stop as Stop
+from .engine.spec import Sweep as Sweep
+from .errors import ShotmillError as ShotmillError
+from .problems.codes import memory_circuit as memory_circuit
+from .problems.model import Model as Model
+from .results.dataset import load as load
+from .results.dataset import to_grid as to_grid
+from .results.statistics import error_rates as error_rates

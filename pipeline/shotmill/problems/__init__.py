@@ -1,0 +1,1 @@
+"""What is decoded: models, and the circuits and files that they come from."""

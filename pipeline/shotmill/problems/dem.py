@@ -1,0 +1,63 @@
+"""From Stim's circuits and detector error models (DEMs) to matrices."""
+
+import numpy as np
+import stim
+from numpy.typing import NDArray
+
+from shotmill.errors import ShotmillError
+from shotmill.problems.matrices import BitMatrix, from_entries
+
+MAX_DETECTORS = 10_000_000
+MAX_OBSERVABLES = 100_000
+MAX_UNROLLED_SIZE = 100_000_000
+
+
+def check_size(source: stim.Circuit | stim.DetectorErrorModel) -> None:
+    """Refuse what would exhaust memory, without unrolling its loops."""
+    for size, limit, what in (
+        (source.num_detectors, MAX_DETECTORS, "detectors"),
+        (source.num_observables, MAX_OBSERVABLES, "observables"),
+        (_unrolled_size(source), MAX_UNROLLED_SIZE, "instructions once its loops are unrolled"),
+    ):
+        if size > limit:
+            raise ShotmillError(f"has {size:,} {what}, and the limit is {limit:,}")
+
+
+def _unrolled_size(source: stim.Circuit | stim.DetectorErrorModel) -> int:
+    loops = (stim.CircuitRepeatBlock, stim.DemRepeatBlock)
+    return sum(
+        item.repeat_count * (1 + _unrolled_size(item.body_copy())) if isinstance(item, loops) else 1
+        for item in source
+    )
+
+
+def analyse_circuit(circuit: stim.Circuit) -> tuple[stim.DetectorErrorModel, bool]:
+    """The circuit's DEM, and whether it is exact: it is not where faults exclude each other."""
+    try:
+        return circuit.detector_error_model(), True
+    except (ValueError, IndexError):
+        pass
+    try:
+        return circuit.detector_error_model(approximate_disjoint_errors=True), False
+    except (ValueError, IndexError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise ShotmillError(f"Stim cannot make an error model of this circuit: {cause}") from None
+
+
+def read_faults(dem: stim.DetectorErrorModel) -> tuple[BitMatrix, NDArray[np.float64]]:
+    """A column and a probability for each `error`. Rows are the detectors, then the observables.
+
+    This reads the DEM's text, which is many times quicker than visiting Stim's objects.
+    """
+    lines = str(dem.without_tags().flattened()).encode().splitlines()
+    errors = [line.removeprefix(b"error(").split(b")") for line in lines if line[:1] == b"e"]
+    priors = np.array([float(prior) for prior, _ in errors], np.float64)
+    targets = b"\n".join(targets for _, targets in errors)
+
+    text = np.frombuffer(targets, np.uint8)
+    starts = np.flatnonzero((text == ord("D")) | (text == ord("L")))
+    numbers = np.fromstring(targets.translate(None, b"DL^"), np.int64, len(starts), sep=" ")
+    rows = numbers + dem.num_detectors * (text[starts] == ord("L"))
+    columns = np.searchsorted(np.flatnonzero(text == ord("\n")), starts)
+    shape = (dem.num_detectors + dem.num_observables, len(priors))
+    return from_entries(rows, columns, shape), priors

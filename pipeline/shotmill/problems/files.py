@@ -1,0 +1,23 @@
+"""Reading users' text files."""
+
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import TypeVar
+
+from shotmill.errors import ShotmillError
+
+FilePath = str | PathLike[str]
+T = TypeVar("T")
+
+
+def parse_file(path: FilePath, parse: Callable[[str], T], kind: str) -> T:
+    """Parse a UTF-8 file. `kind` says what it should have been, as in "a Stim circuit"."""
+    try:
+        return parse(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ShotmillError(f"cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ShotmillError("is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, IndexError) as error:  # Stim raises either
+        raise ShotmillError(f"is not {kind}: {error}") from None
