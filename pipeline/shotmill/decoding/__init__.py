@@ -1,0 +1,1 @@
+"""Sampling, decoding and counting shots, on a CPU or a GPU."""

@@ -1,0 +1,109 @@
+"""The CPU behind the `Backend` interface."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shotmill.decoding import bits
+from shotmill.decoding.backend import Answers, Extras, Propagator, Sampler, Solver
+from shotmill.decoding.cpu import osd, shots
+from shotmill.decoding.cpu.propagate import propagate
+from shotmill.decoding.cpu.simd import LANES
+from shotmill.decoding.cpu.tables import Tables
+from shotmill.decoding.graph import Graph
+from shotmill.decoding.phi import SERIES
+from shotmill.decoding.sampling import FaultTables
+from shotmill.decoding.schedule import Schedule
+from shotmill.decoding.settings import Precision
+
+_PARTS_PER_THREAD = 4  # evens out threads that meet hard shots
+_LEAST_PART_EDGES = 1_000_000  # less work than this is not worth a thread
+
+
+class CpuBackend:
+    xp: ModuleType = np
+    workspace_bytes = 64 << 20
+
+    def __init__(self, threads: int = 1) -> None:
+        self._threads = threads
+
+    def to_host(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array
+
+    def sampler(self, tables: FaultTables) -> Sampler:
+        def sample(start: int, count: int) -> NDArray[np.uint32]:
+            rows = np.empty((count, len(tables.blank)), np.uint32)
+            shots.sample(tables, start, rows)
+            return rows
+
+        return sample
+
+    def propagator(
+        self, graph: Graph, schedule: Schedule, precision: Precision, extras: Extras
+    ) -> Propagator:
+        tables = Tables.of(graph, precision, sum_product=schedule.sum_product)
+        series = SERIES[precision] if schedule.sum_product else None
+        peak = extras.posteriors == "peak"
+
+        def decode(events: NDArray[np.uint32], chosen: NDArray[np.int64] | None) -> Answers:
+            syndromes = _syndromes(graph, events, chosen)
+            return self._in_parts(
+                lambda part, out: propagate(tables, schedule, series, syndromes[part], out, peak),
+                Answers.blank(np, len(syndromes), graph, extras, precision),
+                least=max(LANES, _LEAST_PART_EDGES // (graph.num_edges + 1)),
+            )
+
+        return decode
+
+    def ordered_statistics(self, graph: Graph, order: int, extras: Extras) -> Solver:
+        tables = Tables.of(graph, "float32")
+
+        def solve(
+            events: NDArray[np.uint32], chosen: NDArray[np.int64], posteriors: NDArray[Any]
+        ) -> Answers:
+            syndromes = _syndromes(graph, events, chosen)
+            return self._in_parts(
+                lambda part, out: osd.solve(
+                    tables, order, syndromes[part], _ranked(posteriors[part]), out
+                ),
+                Answers.blank(np, len(chosen), graph, extras, "float32"),
+                least=1,
+            )
+
+        return solve
+
+    tally = staticmethod(shots.tally)
+
+    def _in_parts(
+        self, kernel: Callable[[slice, Answers], None], answers: Answers, *, least: int
+    ) -> Answers:
+        """Fill `answers`, sharing the shots among the threads in parts of at least `least`."""
+
+        def run(part: slice) -> None:
+            kernel(part, Answers(*(array[part] for array in answers)))
+
+        count = len(answers.converged)
+        size = max(least, -(-count // (self._threads * _PARTS_PER_THREAD)))
+        if self._threads == 1 or count <= size:
+            run(slice(count))
+        else:
+            with ThreadPoolExecutor(self._threads) as pool:
+                list(pool.map(run, (slice(at, at + size) for at in range(0, count, size))))
+        return answers
+
+
+def _syndromes(
+    graph: Graph, events: NDArray[np.uint32], chosen: NDArray[np.int64] | None
+) -> NDArray[np.uint32]:
+    chosen = np.arange(len(events)) if chosen is None else chosen
+    syndromes: NDArray[np.uint32] = bits.pack(graph.assumed_checks[None]).repeat(len(chosen), 0)
+    shots.select(events, chosen, graph.detectors, syndromes)
+    return syndromes
+
+
+def _ranked(posteriors: NDArray[Any]) -> NDArray[np.int64]:
+    return np.argsort(-posteriors, kind="stable")

@@ -1,0 +1,273 @@
+"""Belief propagation with a shot in each SIMD lane.
+
+An iteration is one pass over the variables. Each reads its checks' summaries from the pass
+before, and adds its new messages to their summaries for the next; so an edge keeps one number,
+and the edges are read in order. A lane that finishes a leg or a shot starts the next while its
+neighbours go on: for one iteration it takes the priors in place of its stored messages.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from shotmill.decoding.backend import Answers
+from shotmill.decoding.cpu.check_rules import absorb, encode, reply
+from shotmill.decoding.cpu.simd import (
+    LANES,
+    fma,
+    load,
+    positive_lanes,
+    scalar_fma,
+    select,
+    splat,
+    store,
+    vectors,
+)
+from shotmill.decoding.cpu.tables import Tables
+from shotmill.decoding.schedule import Schedule
+
+
+class _State(NamedTuple):
+    """Floats have a column a lane. Integers are sets of lanes."""
+
+    messages: NDArray[Any]  # (edges,): variable to check, encoded
+    beliefs: NDArray[Any]  # (2 × variables,): the posterior and the memory strength
+    finished: NDArray[Any]  # (3 × checks,): the last pass's summary, and the sign to reply with
+    growing: NDArray[Any]  # (2 × checks,): this pass's summary
+    opening: NDArray[Any]  # (2 × checks,): the summary of the priors
+    replies: NDArray[Any]  # (max_degree,)
+    scales: NDArray[Any]  # (1,)
+    syndrome: NDArray[np.uint32]  # (checks,)
+    parities: NDArray[np.uint32]  # (checks,): of positive messages, and above them of decisions
+    present: NDArray[np.uint32]  # (variables + 1, 2): a variable, and the lanes that decided for it
+
+
+@njit(forceinline=True)
+def _mix(x: int) -> int:
+    x = ((x ^ x >> 16) * 0x7FEB352D) & 0xFFFFFFFF
+    x = ((x ^ x >> 15) * 0x846CA68B) & 0xFFFFFFFF
+    return x ^ x >> 16
+
+
+@njit(cache=True)
+def memory_strength(schedule: Schedule, leg: int, variable: int) -> float:
+    """Relay's γ: a hash, so that it needs no table and is the same for every shot."""
+    if leg == 0:
+        return schedule.gamma0
+    uniform = np.float32(_mix(_mix(leg) ^ variable) >> 8) * np.float32(2.0**-24)
+    gamma: float = scalar_fma(
+        uniform, np.float32(schedule.gamma_span), np.float32(schedule.gamma_min)
+    )
+    return gamma
+
+
+@njit
+def _new_state(tables: Tables, series: Any) -> _State:
+    dtype, checks, variables = tables.priors.dtype, tables.num_checks, len(tables.priors)
+    state = _State(
+        vectors(len(tables.edge_checks), dtype),
+        vectors(2 * variables, dtype),
+        vectors(3 * checks, dtype),
+        vectors(2 * checks, dtype),
+        vectors(2 * checks, dtype),
+        vectors(tables.max_degree, dtype),
+        vectors(1, dtype),
+        np.zeros(checks, np.uint32),
+        np.zeros(checks, np.uint32),
+        np.zeros((variables + 1, 2), np.uint32),
+    )
+    state.opening.fill(tables.empty_summary)
+    for variable in range(variables):
+        prior = encode(splat(tables.priors[variable]), series)
+        for edge in range(tables.edge_starts[variable], tables.edge_starts[variable + 1]):
+            _add_to_summary(state.opening, tables.edge_checks[edge], prior, series)
+    return state
+
+
+@njit(forceinline=True)
+def _add_to_summary(summaries: NDArray[Any], check: int, encoded: Any, series: Any) -> None:
+    first, second = absorb(
+        load(summaries, 2 * check), load(summaries, 2 * check + 1), encoded, series
+    )
+    store(summaries, 2 * check, first)
+    store(summaries, 2 * check + 1, second)
+
+
+@njit
+def _update_checks(tables: Tables, state: _State, restarting: int) -> None:
+    finished, growing, opening = state.finished, state.growing, state.opening
+    zero = splat(tables.priors.dtype.type(0))
+    for check in range(tables.num_checks):
+        for part in range(2):
+            row = 2 * check + part
+            summary = select(restarting, load(opening, row), load(growing, row))
+            store(finished, 3 * check + part, summary)
+            store(growing, row, zero + tables.empty_summary)
+        odd = state.syndrome[check] ^ (state.parities[check] & ~restarting)
+        store(finished, 3 * check + 2, select(odd, zero ^ -0.0, zero))
+        state.parities[check] = 0
+
+
+@njit
+def _update_variables(
+    tables: Tables, state: _State, memory: bool, restarting: int, fresh: int, series: Any
+) -> int:
+    """Returns how many rows of `state.present` it filled."""
+    starts, checks, priors = tables.edge_starts, tables.edge_checks, tables.priors
+    messages, beliefs, finished, growing = state[:4]
+    replies, parities, present = state.replies, state.parities, state.present
+    scales = load(state.scales, 0)
+    count = np.uint64(0)
+    for variable in range(len(priors)):
+        start, stop = np.uint64(starts[variable]), np.uint64(starts[variable + 1])
+        posterior = prior = splat(priors[variable])
+        opening = encode(prior, series)
+        if memory:
+            previous = select(fresh, prior, load(beliefs, 2 * variable))
+            posterior = fma(load(beliefs, 2 * variable + 1), previous - prior, prior)
+        for edge in range(start, stop):
+            row = 3 * checks[edge]
+            sent = select(restarting, opening, load(messages, edge))
+            first, second = load(finished, row), load(finished, row + 1)
+            answer = reply(first, second, load(finished, row + 2), sent, series) * scales
+            store(replies, edge - start, answer)
+            posterior = posterior + answer
+        store(beliefs, 2 * variable, posterior)
+
+        decided = positive_lanes(posterior)
+        present[count, 0], present[count, 1] = variable, decided
+        count += np.uint64(decided != 0)
+        for edge in range(start, stop):
+            message = encode(posterior - load(replies, edge - start), series)
+            store(messages, edge, message)
+            check = checks[edge]
+            _add_to_summary(growing, check, message, series)
+            parities[check] ^= positive_lanes(message) | decided << LANES
+    return int(count)
+
+
+@njit
+def _unsatisfied_lanes(state: _State) -> int:
+    lanes = 0
+    for check in range(len(state.syndrome)):
+        lanes |= state.syndrome[check] ^ state.parities[check] >> LANES
+    return lanes
+
+
+@njit
+def _load_syndrome(state: _State, lane: int, words: NDArray[np.uint32]) -> None:
+    for check in range(len(state.syndrome)):
+        fired = words[check >> 5] >> (check & 31) & 1
+        state.syndrome[check] = state.syndrome[check] & ~(1 << lane) | fired << lane
+
+
+@njit
+def _set_memory(state: _State, schedule: Schedule, lane: int, leg: int) -> None:
+    for variable in range(len(state.beliefs) // 2):
+        state.beliefs[2 * variable + 1, lane] = memory_strength(schedule, leg, variable)
+
+
+@njit
+def _weight(tables: Tables, present: NDArray[np.uint32], lane: int) -> int:
+    total = 0
+    for row in range(len(present)):
+        total += tables.weights[present[row, 0]] * (present[row, 1] >> lane & 1)
+    return total
+
+
+@njit
+def _write_answer(
+    tables: Tables, present: NDArray[np.uint32], lane: int, out: Answers, shot: int
+) -> None:
+    for word in range(out.observables.shape[1]):
+        out.observables[shot, word] = 0
+    for word in range(out.corrections.shape[1]):
+        out.corrections[shot, word] = 0
+    for row in range(len(present)):
+        if present[row, 1] >> lane & 1:
+            variable = present[row, 0]
+            for word in range(out.observables.shape[1]):
+                out.observables[shot, word] ^= tables.observables[variable, word]
+            if out.corrections.shape[1]:
+                out.corrections[shot, variable >> 5] |= 1 << (variable & 31)
+
+
+@njit
+def _write_posteriors(state: _State, lane: int, row: NDArray[Any], keep_peak: bool) -> None:
+    for variable in range(len(row)):
+        posterior = state.beliefs[2 * variable, lane]
+        row[variable] = max(row[variable], posterior) if keep_peak else posterior
+
+
+@njit(cache=True, nogil=True)
+def propagate(
+    tables: Tables,
+    schedule: Schedule,
+    series: Any,
+    syndromes: NDArray[np.uint32],
+    out: Answers,
+    peak_posteriors: bool,
+) -> None:
+    """Decode every row of `syndromes` into the same row of `out`."""
+    if len(syndromes) == 0:
+        return
+    state = _new_state(tables, series)
+    shots, legs, ages, totals, solutions, best = np.zeros((6, LANES), np.int64)
+    state.beliefs.fill(schedule.gamma0)
+    state.scales.fill(schedule.scale)
+    next_shot = live = 0
+    restarting = fresh = (1 << LANES) - 1
+    while True:
+        for lane in range(LANES):
+            if fresh >> lane & 1 and next_shot < len(syndromes):
+                _load_syndrome(state, lane, syndromes[next_shot])
+                if legs[lane]:
+                    _set_memory(state, schedule, lane, 0)
+                shots[lane] = next_shot
+                legs[lane] = totals[lane] = solutions[lane] = 0
+                next_shot += 1
+                live |= 1 << lane
+            if schedule.adaptive_scale:
+                state.scales[0, lane] = 1 - 0.5 ** min(ages[lane] + 1, 64)
+        if not live:
+            return
+
+        _update_checks(tables, state, restarting)
+        count = _update_variables(tables, state, schedule.memory, restarting, fresh, series)
+        present, unsatisfied = state.present[:count], _unsatisfied_lanes(state)
+
+        restarting = fresh = 0
+        for lane in range(LANES):
+            if not live >> lane & 1:
+                continue
+            shot, leg, solved = shots[lane], legs[lane], not unsatisfied >> lane & 1
+            if peak_posteriors:
+                _write_posteriors(state, lane, out.posteriors[shot], ages[lane] > 0)
+            ages[lane] += 1
+            length = schedule.leg_iterations if leg else schedule.first_iterations
+            if ages[lane] < length and not (solved and schedule.early_exit):
+                continue
+
+            keep = leg == 0
+            if solved:
+                weight = _weight(tables, present, lane)
+                keep = solutions[lane] == 0 or weight < best[lane]
+                best[lane] = weight if keep else best[lane]
+                solutions[lane] += 1
+            if keep:
+                _write_answer(tables, present, lane, out, shot)
+                if not peak_posteriors:
+                    _write_posteriors(state, lane, out.posteriors[shot], False)
+
+            totals[lane] += ages[lane]
+            ages[lane] = 0
+            restarting |= 1 << lane
+            if solutions[lane] < schedule.solutions and leg < schedule.legs:
+                legs[lane] += 1
+                _set_memory(state, schedule, lane, leg + 1)
+            else:
+                out.converged[shot], out.iterations[shot] = solutions[lane] > 0, totals[lane]
+                fresh |= 1 << lane
+                live ^= 1 << lane

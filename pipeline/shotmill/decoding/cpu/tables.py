@@ -1,0 +1,35 @@
+"""A graph as the flat arrays that Numba takes."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shotmill.decoding.graph import MESSAGE_CAP, Graph
+from shotmill.decoding.settings import Precision
+
+
+class Tables(NamedTuple):
+    edge_starts: NDArray[np.uint32]  # (variables + 1,)
+    edge_checks: NDArray[np.uint32]  # (edges,)
+    priors: NDArray[Any]  # (variables,)
+    weights: NDArray[np.int64]  # (variables,)
+    observables: NDArray[np.uint32]  # (variables, words)
+    num_checks: int
+    max_degree: int
+    empty_summary: float  # what a check holds before it absorbs anything
+
+    @classmethod
+    def of(cls, graph: Graph, precision: Precision, *, sum_product: bool = False) -> Tables:
+        return cls(
+            graph.checks.indptr.astype(np.uint32),
+            graph.checks.indices.astype(np.uint32),
+            graph.priors(precision),
+            graph.weights,
+            graph.observable_words,
+            graph.num_checks,
+            int(graph.variable_degrees.max(initial=0)),
+            0.0 if sum_product else MESSAGE_CAP[precision],
+        )

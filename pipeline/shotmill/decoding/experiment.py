@@ -1,0 +1,54 @@
+"""Sampler, decoder and tally in a row on one device. Only counts come out."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shotmill.decoding.backend import Backend, Extras
+from shotmill.decoding.chain import Chain, Recipe, parts
+from shotmill.decoding.sampling import ShotSource, split_row
+from shotmill.decoding.tally import OBSERVABLE_ERRORS
+
+FAILED_SHOTS_KEPT = 100
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a worker is sent for a point."""
+
+    source: ShotSource
+    recipe: Recipe
+
+
+class BlockCounts(NamedTuple):
+    counts: NDArray[np.int64]  # a row a block, in the columns of `shotmill.decoding.tally`
+    failed_shots: NDArray[np.int64]  # the indices of the first errors
+
+
+class Experiment:
+    def __init__(self, job: Job, backend: Backend) -> None:
+        self._backend, self._recipe = backend, job.recipe
+        self._sample = job.source.sampler(backend)
+        self._chain = Chain(job.recipe, backend, Extras())
+        self.num_edges = sum(graph.num_edges for graph in job.recipe.graphs.values())
+
+    def run(self, bounds: NDArray[np.int64]) -> BlockCounts:
+        """Count the blocks of shots that lie between neighbouring `bounds`."""
+        backend, xp = self._backend, self._backend.xp
+        first, last = int(bounds[0]), int(bounds[-1])
+        width = OBSERVABLE_ERRORS + self._recipe.num_observables
+        counts = xp.zeros((len(bounds) - 1, width), np.int64)
+        failed_shots = np.empty(0, np.int64)
+        for part in parts(last - first, self._chain.shot_bytes, backend):
+            start, count = first + part.start, part.stop - part.start
+            events, truth = split_row(self._sample(start, count), self._recipe.num_detectors)
+            answers, stages = self._chain.decode(events)
+            within = xp.asarray(np.clip(bounds - start, 0, count))
+            failed = backend.tally(answers, stages, truth, within, counts)
+            if room := FAILED_SHOTS_KEPT - len(failed_shots):
+                found = backend.to_host(xp.flatnonzero(failed)[:room])
+                failed_shots = np.append(failed_shots, start + found)
+            del events, truth, answers, stages, failed  # the next part reuses their memory
+        return BlockCounts(backend.to_host(counts).copy(), failed_shots)

@@ -1,0 +1,1 @@
+"""The GPU backend: CUDA kernels, their layouts and launchers. Layouts need no CuPy."""

@@ -1,0 +1,152 @@
+// The direct design: any graph and either check rule, with no layout to speak of.
+//
+// Sum-product needs it, because its sums must be made in the CPU's order to give the CPU's bits,
+// and the other designs reorder a check's edges. So does a variable too heavy for a tile.
+//
+// As on the CPU, a check boils its messages down to two numbers and a sign, and a variable works
+// out each reply from those and from what it sent. The state is in shared memory if it fits.
+// Edge j of position v is message edge_starts[j] + v, since degrees fall with position.
+#include "decode.cuh"
+
+template <int TERMS, const float (&COEFFICIENTS)[TERMS]>
+INLINE Word polynomial(Word x) {
+  Word total = 0;
+  unrolled<0, TERMS>([&]<int I>() {
+    constexpr float COEFFICIENT = COEFFICIENTS[I];
+    total = I ? mul_add(total, x, from_float(COEFFICIENT)) : from_float(COEFFICIENT);
+  });
+  return total;
+}
+
+// ln(1 + 2 / (eˣ − 1)) in float32, step for step as shotmill.decoding.phi sets out.
+INLINE Word phi(Word x) {
+  const Word one = from_float(1);
+  x = smaller(larger(x, from_float(PHI_LEAST)), from_float(PHI_MOST));
+  const int doublings = __float2int_rn(__uint_as_float(mul(x, from_float(LOG2_E))));
+  const Word rest = mul_add(from_float(doublings), from_float(-LN2), x);
+  Word power = 127 + doublings << 23;
+  const Word expm1 = mul_add(power, mul(rest, polynomial<EXPM1_TERMS, EXPM1>(rest)), sub(power, one));
+
+  const Word y = ptx::div_f32(one, mul(expm1, from_float(0.5f)));
+  const int halvings = (mul(add(y, one), from_float(SQRT2)) >> 23) - 127;
+  power = 127 - halvings << 23;
+  const Word excess = mul_add(y, power, sub(power, one));
+  const Word ratio = ptx::div_f32(excess, add(excess, from_float(2)));
+  return mul_add(from_float(halvings), from_float(LN2),
+                 mul(ratio, polynomial<ATANH_TERMS, ATANH>(mul(ratio, ratio))));
+}
+
+// A message to a check, in the form that the check sums up.
+INLINE Word encode(Word message) {
+  return SUM_PRODUCT ? phi(magnitude(message)) | message & SIGNS : message;
+}
+
+// Min-sum keeps the two smallest sizes; sum-product, the largest and the sum of the rest.
+struct alignas(8) Summary {
+  Word first, second;  // `first` carries the sign
+
+  INLINE void absorb(Word encoded) {
+    const Word held = magnitude(first), size = magnitude(encoded);
+    second = SUM_PRODUCT ? add(second, smaller(held, size)) : smaller(second, larger(held, size));
+    first = (SUM_PRODUCT ? larger(held, size) : smaller(held, size)) | (first ^ ~encoded) & SIGNS;
+  }
+
+  INLINE Word reply(Word encoded) const {
+    const Word held = magnitude(first), size = magnitude(encoded);
+    const Word others = SUM_PRODUCT ? add(sub(second, size), held) : held;
+    const Word total = blend(equal(size, held), second, others);
+    return (SUM_PRODUCT ? phi(total) : total) | (first ^ encoded) & SIGNS;
+  }
+};
+
+struct State {
+  Summary summaries[CHECKS + 1];
+  Word messages[EDGES + 1];
+  Word posteriors[VARIABLES + 1];
+  Word gammas[MEMORY ? VARIABLES + 1 : 1];
+};
+static_assert(sizeof(State) <= SCRATCH_BYTES + SHARED_BYTES);
+
+class Direct {
+ public:
+  struct Tables {
+    const u32* degrees;
+    const u32* edge_starts;
+    const u32* edge_checks;
+    const u32* check_starts;  // each check's stretch of `check_edges`
+    const u32* check_edges;
+  };
+
+  INLINE Direct(const Tables& tables, const Context& context)
+      : tables(tables),
+        context(context),
+        state(*reinterpret_cast<State*>(SHARED_BYTES ? static_cast<void*>(shared_memory)
+                                                     : context.scratch)) {}
+
+  INLINE void restart(int lane, int leg) {
+    const Word mask = mask_of(1 << lane);
+    for (u32 v = threadIdx.x; v < VARIABLES; v += THREADS) {
+      const Word prior = from_scalar(context.variables.priors[v]), opening = encode(prior);
+      for_each_edge(v, [&](u32, Word& message) { message = blend(mask, opening, message); });
+      if (leg == 0) state.posteriors[v] = blend(mask, prior, state.posteriors[v]);
+      if constexpr (MEMORY) {
+        const Schedule& schedule = context.schedule;
+        const Word gamma = leg ? memory_strength(schedule, leg, v) : from_float(schedule.gamma0);
+        state.gammas[v] = blend(mask, gamma, state.gammas[v]);
+      }
+    }
+  }
+
+  INLINE void iterate(Word scale) {
+    for (u32 check = threadIdx.x; check < CHECKS; check += THREADS) {
+      constexpr Word EMPTY = SUM_PRODUCT ? 0 : CAP;
+      Summary summary{EMPTY | context.syndromes.signs(check), EMPTY};
+#pragma unroll 8
+      for (u32 i = tables.check_starts[check]; i < tables.check_starts[check + 1]; i++)
+        summary.absorb(state.messages[__ldg(tables.check_edges + i)]);
+      state.summaries[check] = summary;
+    }
+    __syncthreads();
+    for (u32 v = threadIdx.x; v < VARIABLES; v += THREADS) {
+      const Word previous = state.posteriors[v];
+      Word sum = bias(from_scalar(context.variables.priors[v]), previous, state.gammas[MEMORY * v]);
+      for_each_edge(v, [&](u32 edge, Word& message) {
+        message = scaled(state.summaries[__ldg(tables.edge_checks + edge)].reply(message), scale);
+        sum = add(sum, message);
+      });
+      for_each_edge(v, [&](u32, Word& message) { message = encode(sub(sum, message)); });
+      state.posteriors[v] = sum;
+      for_each_bit((sum ^ previous) & SIGNS, [&](int bit) {
+        context.syndromes.flip(context.variables, v, lane_of_bit(bit));
+      });
+    }
+    __syncthreads();
+  }
+
+  template <class Body>
+  INLINE void for_each_present(int lane, Body body) const {
+    for_each_posterior([&](u32 v, Word posterior) {
+      if (is_present(posterior, lane)) body(v);
+    });
+  }
+
+  template <class Body>
+  INLINE void for_each_posterior(Body body) const {
+    for (u32 v = threadIdx.x; v < VARIABLES; v += THREADS) body(v, state.posteriors[v]);
+  }
+
+ private:
+  const Tables& tables;
+  const Context& context;
+  State& state;
+
+  template <class Body>
+  INLINE void for_each_edge(u32 v, Body body) const {
+    for (u32 j = 0, degree = __ldg(tables.degrees + v); j < degree; j++) {
+      const u32 edge = __ldg(tables.edge_starts + j) + v;
+      body(edge, state.messages[edge]);
+    }
+  }
+};
+
+DECODE_KERNEL(Direct)

@@ -1,0 +1,71 @@
+// The instructions that C++ cannot name. Floats travel as their bits.
+//
+// Arithmetic is written as PTX so that no compiler flag can fuse it or flush it to zero: in
+// float32 every result must equal the CPU's. It also spares us CUDA's headers.
+#include "common.cuh"
+
+namespace ptx {
+
+#define OPERATION(name, instruction)                            \
+  INLINE u32 name(u32 a, u32 b) {                               \
+    u32 r;                                                      \
+    asm(instruction " %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b)); \
+    return r;                                                   \
+  }
+OPERATION(add_f32, "add.rn.f32")
+OPERATION(sub_f32, "sub.rn.f32")
+OPERATION(mul_f32, "mul.rn.f32")
+OPERATION(div_f32, "div.rn.f32")
+OPERATION(equal_f32, "set.eq.u32.f32")
+OPERATION(min_xorsign_f32, "min.xorsign.abs.f32")  // sm_86
+OPERATION(add_f16x2, "add.rn.f16x2")
+OPERATION(sub_f16x2, "sub.rn.f16x2")
+OPERATION(mul_f16x2, "mul.rn.f16x2")
+OPERATION(equal_f16x2, "set.eq.u32.f16x2")
+OPERATION(min_f16x2, "min.f16x2")                      // sm_80
+OPERATION(max_f16x2, "max.f16x2")                      // sm_80
+OPERATION(min_xorsign_f16x2, "min.xorsign.abs.f16x2")  // sm_86
+#undef OPERATION
+
+INLINE u32 fma_f32(u32 a, u32 b, u32 c) {
+  u32 r;
+  asm("fma.rn.f32 %0, %1, %2, %3;" : "=r"(r) : "r"(a), "r"(b), "r"(c));
+  return r;
+}
+
+INLINE u32 fma_f16x2(u32 a, u32 b, u32 c) {
+  u32 r;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(r) : "r"(a), "r"(b), "r"(c));
+  return r;
+}
+
+// Costs nothing, as a mask would: it becomes a modifier on the next instruction's operand.
+INLINE u32 abs_f16x2(u32 a) {
+  u32 r;
+  asm("abs.f16x2 %0, %1;" : "=r"(r) : "r"(a));
+  return r;
+}
+
+// A float rounded to float16, in both halves.
+INLINE u32 to_f16x2(float x) {
+  u32 r;
+  asm("{ .reg .b16 h; cvt.rn.f16.f32 h, %1; mov.b32 %0, {h, h}; }" : "=r"(r) : "f"(x));
+  return r;
+}
+
+INLINE float from_f16(u16 h) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h));
+  return x;
+}
+
+// These two keep the compiler from lifting work out of a loop into registers that we lack.
+INLINE void forget_value(u32& x) { asm volatile("" : "+r"(x)); }
+
+INLINE u32 load_again(const u32* address) {
+  u32 x;
+  asm volatile("ld.global.nc.u32 %0, [%1];" : "=r"(x) : "l"(address));
+  return x;
+}
+
+}  // namespace ptx

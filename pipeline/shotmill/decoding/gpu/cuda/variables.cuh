@@ -1,0 +1,76 @@
+// What every design does for a variable. A design keeps its variables in an order of its own; a
+// variable's place in that order is its position.
+#include "word.cuh"
+
+struct Schedule {
+  int first_iterations, leg_iterations, legs, solutions, early_exit, adaptive_scale;
+  float scale, gamma0, gamma_min, gamma_span;
+};
+
+// A variable's checks: the first six here, in one load, and the rest in `Variables::more_checks`.
+struct alignas(32) CheckList {
+  u32 first[6];  // NONE past the variable's degree
+  u32 more_begin, more_end;
+};
+
+// Indexed by position.
+struct Variables {
+  const u32* index;  // in the graph, or NONE where a position is unused
+  const Scalar* priors;
+  const i64* weights;
+  const u32* observables;  // OBSERVABLE_WORDS each
+  const CheckList* checks;
+  const u32* more_checks;
+};
+
+// A bit a check and lane. Convergence is tracked, not recomputed: a variable whose decision
+// changes, which is rare, toggles its checks in the residual.
+struct Syndromes {
+  u32 fired[LANES][CHECK_WORDS];
+  u32 residual[LANES][CHECK_WORDS];
+
+  // Sign bits, set in the lanes where the check's detector fired.
+  INLINE Word signs(u32 check) const {
+    return bit_of(fired[LANES - 1], check) << 31 | (HALF ? bit_of(fired[0], check) << 15 : 0);
+  }
+
+  INLINE void flip(const Variables& variables, u32 position, int lane) {
+    const CheckList checks = variables.checks[position];
+#pragma unroll
+    for (int i = 0; i < 6; i++)
+      if (checks.first[i] != NONE) toggle_bit(residual[lane], checks.first[i]);
+#pragma unroll 1
+    for (u32 i = checks.more_begin; i < checks.more_end; i++)
+      toggle_bit(residual[lane], variables.more_checks[i]);
+  }
+
+  // The same answer in every thread of a warp, all of which must ask.
+  INLINE bool explained(int lane) const {
+    u32 left = 0;
+    for (int word = threadIdx.x % WARP; word < CHECK_WORDS; word += WARP)
+      left |= residual[lane][word];
+    return !__any_sync(ALL, left);
+  }
+};
+
+INLINE u32 mix(u32 x) {
+  x = (x ^ x >> 16) * 0x7feb352d;
+  x = (x ^ x >> 15) * 0x846ca68b;
+  return x ^ x >> 16;
+}
+
+// Relay's γ in a leg after the first: a hash, the same as the CPU's.
+INLINE Word memory_strength(const Schedule& schedule, int leg, u32 variable) {
+  const float uniform = (mix(mix(leg) ^ variable) >> 8) * 0x1p-24f;
+  return from_float(fmaf(uniform, schedule.gamma_span, schedule.gamma_min));
+}
+
+// Where a variable's sum starts: (1 − γ) × prior + γ × the previous posterior.
+INLINE Word bias(Word prior, Word previous, Word gamma) {
+  if constexpr (!MEMORY) return prior;
+  // Where float16 could overflow, an infinite posterior is harmless if it is not remembered.
+  if constexpr (LIMIT_MEMORY) previous = min_sum(previous, from_float(MEMORY_LIMIT));
+  return mul_add(gamma, sub(previous, prior), prior);
+}
+
+INLINE Word scaled(Word message, Word scale) { return SCALED ? mul(message, scale) : message; }

@@ -1,0 +1,49 @@
+"""The layout of the direct design. `cuda/direct.cu` describes it."""
+
+import numpy as np
+
+from shotmill.decoding import phi
+from shotmill.decoding.gpu.layout import WARP, Card, Layout, ceil_div, having_edge, places, starts
+from shotmill.decoding.graph import Graph
+
+_VARIABLES_PER_THREAD = 4
+_MOST_THREADS = 1024
+
+
+def direct_layout(graph: Graph, card: Card) -> Layout:
+    degrees, checks = graph.variable_degrees, graph.checks.indices
+    edge_starts = starts(having_edge(degrees))
+    edges = edge_starts[places(degrees)] + np.repeat(np.arange(len(degrees)), degrees)
+    tables = (
+        degrees,
+        edge_starts,
+        checks[np.argsort(edges)],
+        starts(graph.check_degrees),
+        edges[np.argsort(checks, kind="stable")],
+    )
+    state_bytes = 8 * (graph.num_checks + len(degrees)) + 4 * len(edges) + 32
+    on_chip = state_bytes <= card.shared_room(graph.num_checks)
+    warps = ceil_div(len(degrees) + 1, _VARIABLES_PER_THREAD * WARP)
+    series = phi.SERIES["float32"]
+    return Layout(
+        "direct",
+        variables=np.arange(len(degrees)),
+        checks=np.arange(graph.num_checks),
+        tables=tuple(each.astype(np.uint32) for each in tables),
+        constants={
+            "EDGES": len(edges),
+            "EXPM1": series.expm1,
+            "EXPM1_TERMS": len(series.expm1),
+            "ATANH": series.atanh,
+            "ATANH_TERMS": len(series.atanh),
+            "PHI_LEAST": series.least,
+            "PHI_MOST": series.most,
+            "LN2": phi.LN2,
+            "LOG2_E": phi.LOG2_E,
+            "SQRT2": phi.SQRT2,
+        },
+        threads=min(_MOST_THREADS, warps * WARP),
+        blocks_per_sm=1,
+        shared_bytes=state_bytes if on_chip else 0,
+        scratch_bytes=0 if on_chip else state_bytes,
+    )

@@ -1,0 +1,171 @@
+"""From a graph and settings to a kernel's source and tables. Nothing here needs a GPU."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shotmill.decoding.backend import Extras
+from shotmill.decoding.bits import word_count
+from shotmill.decoding.gpu.direct import direct_layout
+from shotmill.decoding.gpu.layout import (
+    NONE,
+    WARP,
+    Card,
+    Indices,
+    Layout,
+    ceil_div,
+    places,
+    starts,
+    syndromes_fit,
+)
+from shotmill.decoding.gpu.resident import resident_layout
+from shotmill.decoding.gpu.source import assemble
+from shotmill.decoding.gpu.tiled import tiled_layout
+from shotmill.decoding.graph import MESSAGE_CAP, Graph
+from shotmill.decoding.schedule import Schedule
+from shotmill.decoding.settings import Precision
+
+_LISTED_CHECKS = 6  # in a `CheckList`
+_MEMORY_LIMIT = 2.0**14  # on a remembered float16 posterior
+_SCRATCH_ALIGNMENT = 256
+
+
+@dataclass(frozen=True)
+class Program:
+    """A persistent kernel. `structs` are the members of its first arguments, in order."""
+
+    source: str
+    structs: tuple[tuple[NDArray[Any], ...], ...]
+    checks: Indices  # the graph's check at each bit of a syndrome, or NONE
+    threads: int
+    shared_bytes: int
+    scratch_bytes: int  # a block
+
+
+@lru_cache(maxsize=2)  # a stage with OSD makes two programs of one layout
+def choose_layout(graph: Graph, precision: Precision, card: Card, sum_product: bool) -> Layout:
+    """The quickest design that can take the graph. All of them give the same bits."""
+    if sum_product or not graph.num_edges:
+        return direct_layout(graph, card)
+    return (
+        resident_layout(graph, precision, card)
+        or tiled_layout(graph, precision, card)
+        or direct_layout(graph, card)
+    )
+
+
+def decoder_program(
+    graph: Graph,
+    layout: Layout,
+    schedule: Schedule,
+    precision: Precision,
+    extras: Extras,
+    arch: int,
+) -> Program:
+    priors = graph.priors(precision)
+    cap = np.full(4 // priors.itemsize, MESSAGE_CAP[precision], precision)
+    scratch_bytes = _aligned(layout.scratch_bytes)
+    constants = {
+        **_sizes(graph, len(layout.checks), extras),
+        "ARCH": arch,
+        "HALF": precision == "float16",
+        "CAP": int(cap.view(np.uint32)[0]),
+        "THREADS": layout.threads,
+        "BLOCKS_PER_SM": layout.blocks_per_sm,
+        "SHARED_BYTES": layout.shared_bytes,
+        "SCRATCH_BYTES": scratch_bytes,
+        "SYNDROMES_IN_SHARED": syndromes_fit(len(layout.checks)),
+        "SUM_PRODUCT": schedule.sum_product,
+        "SCALED": schedule.adaptive_scale or schedule.scale != 1,
+        "MEMORY": schedule.memory,
+        "LIMIT_MEMORY": precision == "float16" and _can_reach_memory_limit(graph, schedule),
+        "MEMORY_LIMIT": _MEMORY_LIMIT,
+        "ANSWER_POSTERIORS": extras.posteriors == "answer",
+        "PEAK_POSTERIORS": extras.posteriors == "peak",
+        **layout.constants,
+    }
+
+    def by_position(values: NDArray[Any], unused: Any) -> NDArray[Any]:
+        return np.insert(values, len(values), unused, axis=0)[layout.variables]
+
+    check_lists, more_checks = _check_lists(graph, layout)
+    variables = (
+        layout.variables.astype(np.uint32),
+        by_position(priors, -1),
+        by_position(graph.weights, 0),
+        by_position(graph.observable_words, 0),
+        by_position(check_lists, NONE).astype(np.uint32),
+        more_checks.astype(np.uint32),
+    )
+    return Program(
+        assemble(f"{layout.design}.cu", constants),
+        (layout.tables, variables),
+        layout.checks,
+        layout.threads,
+        layout.shared_bytes,
+        scratch_bytes,
+    )
+
+
+def osd_program(graph: Graph, order: int, extras: Extras, card: Card) -> Program:
+    checks, variables = graph.num_checks, graph.num_variables
+    threads = min(1024, WARP << (checks // WARP).bit_length())
+    row_bytes = 4 * (word_count(checks) | 1)
+    # As `Elimination` and `Scratch` in cuda/osd.cu.
+    work = max(8 * (variables + 1), (checks + 1) * row_bytes)
+    work += (threads // WARP + 1) * row_bytes + 4 * (checks + 1) + 16
+    shared_bytes = work if work <= card.shared_room(0) else 0
+    scratch_bytes = _aligned(4 * (variables + checks + order) + work - shared_bytes + 32)
+    constants = {
+        **_sizes(graph, checks, extras),
+        "ORDER": order,
+        "THREADS": threads,
+        "SHARED_BYTES": shared_bytes,
+        "SCRATCH_BYTES": scratch_bytes,
+    }
+    edges = (graph.checks.indptr.astype(np.uint32), graph.checks.indices.astype(np.uint32))
+    return Program(
+        assemble("osd.cu", constants),
+        ((*edges, graph.weights, graph.observable_words),),
+        np.arange(checks),
+        threads,
+        shared_bytes,
+        scratch_bytes,
+    )
+
+
+def _sizes(graph: Graph, syndrome_bits: int, extras: Extras) -> dict[str, int]:
+    return {
+        "CHECKS": graph.num_checks,
+        "VARIABLES": graph.num_variables,
+        "CHECK_WORDS": word_count(syndrome_bits),
+        "OBSERVABLE_WORDS": graph.observable_words.shape[1],
+        "CORRECTION_WORDS": word_count(graph.num_variables) if extras.corrections else 0,
+    }
+
+
+def _aligned(size: int) -> int:
+    return int(ceil_div(size, _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT)
+
+
+def _can_reach_memory_limit(graph: Graph, schedule: Schedule) -> bool:
+    """A posterior strays from its prior by at most degree × cap / (1 − |γ|)."""
+    gammas = (schedule.gamma0, schedule.gamma_min, schedule.gamma_min + schedule.gamma_span)
+    pull = graph.variable_degrees.max(initial=0) * MESSAGE_CAP["float16"]
+    room = 0.9 * _MEMORY_LIMIT + graph.log_odds.min(initial=0)  # a tenth is left for rounding
+    return bool(pull > room * (1 - max(map(abs, gammas))))
+
+
+def _check_lists(graph: Graph, layout: Layout) -> tuple[Indices, Indices]:
+    """A `CheckList` for each variable, and the checks that did not fit in them."""
+    degrees = graph.variable_degrees
+    bits = np.argsort(layout.checks[: graph.num_checks])[graph.checks.indices]
+    variable, place = np.repeat(np.arange(len(degrees)), degrees), places(degrees)
+    listed = place < _LISTED_CHECKS
+    first = np.full((len(degrees), _LISTED_CHECKS), NONE)
+    first[variable[listed], place[listed]] = bits[listed]
+    more = starts(np.maximum(degrees - _LISTED_CHECKS, 0))
+    return np.column_stack([first, more[:-1], more[1:]]), bits[~listed]

@@ -1,0 +1,142 @@
+"""The layout of the resident design. `cuda/resident.cu` describes it."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from shotmill.decoding.gpu.banks import in_bank_order, place_edges
+from shotmill.decoding.gpu.layout import (
+    REGISTERS_PER_SM,
+    WARP,
+    Card,
+    Indices,
+    Layout,
+    ceil_div,
+    having_edge,
+    padded,
+    places,
+    slot_pairs,
+    starts,
+)
+from shotmill.decoding.graph import Graph
+from shotmill.decoding.settings import Precision
+
+_WIDEST = 40  # slots of a row that one thread takes
+_HEAVIEST = 24  # edges of a variable
+_ROUNDS = 36  # aimed for
+_MOST_THREADS = 256
+_MOST_REGISTERS = 255
+_WORKING_REGISTERS = 70  # those that do not hold the variables' state
+_MOST_BLOCKS = 16
+
+
+class Shape(NamedTuple):
+    threads: int
+    blocks_per_sm: int
+    edges_in_registers: bool
+    lookahead: int = 2
+
+
+class _RowClass(NamedTuple):
+    width: int
+    split: int
+    warps: int
+
+    @property
+    def stride(self) -> int:
+        return self.width | 4
+
+    @property
+    def threads(self) -> int:
+        return self.warps * WARP
+
+
+def resident_layout(
+    graph: Graph, precision: Precision, card: Card, shape: Shape | None = None
+) -> Layout | None:
+    """The layout, or None if the graph does not fit the card's shared memory and registers."""
+    if graph.variable_degrees[0] > _HEAVIEST or graph.check_degrees.max() > WARP * _WIDEST:
+        return None
+    order = np.argsort(-graph.check_degrees, kind="stable")
+    classes = _row_classes(graph.check_degrees[order])
+    first_check = starts(np.array([each.threads // each.split for each in classes]))
+    first_word = starts(np.array([each.threads * each.stride for each in classes]))
+    shared_bytes = 4 * int(first_word[-1])
+    if shared_bytes > card.shared_room(first_check[-1]):
+        return None
+    if (shape := shape or _shape(graph, precision, card, shared_bytes)) is None:
+        return None
+
+    row_sizes = np.repeat([each.width * each.split for each in classes], np.diff(first_check))
+    words = np.concatenate(
+        [
+            first + (np.arange(each.threads)[:, None] * each.stride + np.arange(each.width)).ravel()
+            for first, each in zip(first_word[:-1], classes, strict=True)
+        ]
+    )
+    degrees, threads = graph.variable_degrees, shape.threads
+    first_edge = starts(degrees[::threads])
+    round_, thread = np.divmod(np.repeat(np.arange(len(degrees)), degrees), threads)
+    numbers = first_edge[round_] + places(degrees)  # of each edge, within its thread
+    rows = np.argsort(order)[graph.checks.indices]
+    slots = place_edges(rows, (numbers * threads + thread) // WARP, row_sizes, words)
+
+    edges = np.zeros((ceil_div(first_edge[-1], 2) * 2, threads), np.int64)
+    edges[numbers, thread] = words[slots]
+    # Rows past the last check are never read, and need no padding.
+    unused = np.setdiff1d(np.arange(row_sizes[: graph.num_checks].sum()), slots)
+    padding = np.resize(
+        in_bank_order(words[unused]), (ceil_div(len(unused), 2 * threads) * 2, threads)
+    )
+    return Layout(
+        "resident",
+        variables=padded(np.arange(len(degrees)), (len(first_edge) - 1) * threads),
+        checks=padded(order, first_check[-1]),
+        tables=(slot_pairs(edges), slot_pairs(padding)),
+        constants={
+            "EDGES_IN_REGISTERS": shape.edges_in_registers,
+            "LOOKAHEAD": shape.lookahead,
+            "HAVING_EDGE": having_edge(degrees).tolist(),
+            "ROUND_FIRST_EDGE": first_edge.tolist(),
+            "PADDING_WORDS": len(padding) // 2,
+            "ROW_CLASSES": len(classes),
+            "ROW_THREADS": sum(each.threads for each in classes),
+            "ROW_FIRST_THREAD": starts(np.array([each.threads for each in classes])).tolist(),
+            "ROW_FIRST_CHECK": first_check.tolist(),
+            "ROW_FIRST_SLOT": first_word.tolist(),
+            "ROW_WIDTH": [each.width for each in classes],
+            "ROW_SPLIT": [each.split for each in classes],
+            "ROW_STRIDE": [each.stride for each in classes],
+        },
+        threads=threads,
+        blocks_per_sm=shape.blocks_per_sm,
+        shared_bytes=shared_bytes,
+    )
+
+
+def _row_classes(degrees: Indices) -> list[_RowClass]:
+    """Deal checks of falling degree to warps. A warp's first check sets its shape."""
+    shapes, check = [], 0
+    while check < len(degrees):
+        degree = max(1, int(degrees[check]))
+        split = 1 << (ceil_div(degree, _WIDEST) - 1).bit_length()
+        shapes.append((ceil_div(degree, 4 * split) * 4, split))
+        check += WARP // split
+    return [_RowClass(*shape, len(list(run))) for shape, run in groupby(shapes)]
+
+
+def _shape(graph: Graph, precision: Precision, card: Card, shared_bytes: int) -> Shape | None:
+    """Few threads with many registers each beat many threads, which must reload their tables."""
+    threads = min(_MOST_THREADS, ceil_div(graph.num_variables, _ROUNDS * WARP) * WARP)
+    degrees = graph.variable_degrees[::threads]
+    registers = _WORKING_REGISTERS + len(degrees) * (2.5 if precision == "float16" else 3)
+    if registers > _MOST_REGISTERS:
+        return None
+    if in_registers := bool(registers + degrees.sum() / 2 <= _MOST_REGISTERS):
+        registers += degrees.sum() / 2
+    most = min(_MOST_BLOCKS, card.threads_per_sm // threads, REGISTERS_PER_SM / threads / registers)
+    fitting = (
+        n for n in range(int(most), 1, -1) if shared_bytes <= card.shared_room(graph.num_checks, n)
+    )
+    return Shape(threads, next(fitting, 1), in_registers)

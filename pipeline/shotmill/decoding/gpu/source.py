@@ -1,0 +1,46 @@
+"""A kernel's source as one text, with its constants in front, ready for NVRTC."""
+
+import re
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+
+import numpy as np
+
+from shotmill.decoding import tally
+
+Constants = Mapping[str, int | float | Sequence[int] | Sequence[float]]
+
+OPTIONS = ("--std=c++20", "--device-as-default-execution-space")
+SAMPLER_TEAM = 8  # threads a shot
+
+
+def assemble(file: str, constants: Constants) -> str:
+    """Includes are pasted in, so that CuPy's disk cache sees every change to them."""
+    declarations = [_declare(name, value) for name, value in constants.items()]
+    return "\n".join([*declarations, _with_includes(file, set())])
+
+
+def shots_source() -> str:
+    columns = "ERRORS UNCONVERGED ITERATIONS LAST_STAGE HISTOGRAM OBSERVABLE_ERRORS".split()  # noqa: SIM905
+    constants = {name: getattr(tally, name) for name in columns}
+    return assemble("shots.cu", {**constants, "SAMPLER_TEAM": SAMPLER_TEAM})
+
+
+def _with_includes(file: str, seen: set[str]) -> str:
+    if file in seen:
+        return ""
+    seen.add(file)
+    text = (files(__package__) / "cuda" / file).read_text(encoding="utf-8")
+    return re.sub(r'#include "(.+)"', lambda match: _with_includes(match[1], seen), text)
+
+
+def _declare(name: str, value: int | float | Sequence[int] | Sequence[float]) -> str:
+    values = np.asarray(value)
+    if values.dtype.kind == "f":
+        kind, texts = "float", [f"{float(np.float32(x)).hex()}f" for x in values.flat]
+    else:
+        wide = values.max(initial=0) >= 2**31
+        kind, texts = "long long" if wide else "int", [str(int(x)) for x in values.flat]
+    if values.ndim:
+        return f"constexpr {kind} {name}[] = {{{', '.join(texts or ['0'])}}};"
+    return f"constexpr {kind} {name} = {texts[0]};"

@@ -1,0 +1,201 @@
+"""The layout of the tiled design. `cuda/tiled.cu` describes it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from shotmill.decoding.gpu.banks import in_bank_order, place_edges
+from shotmill.decoding.gpu.layout import (
+    NONE,
+    WARP,
+    Card,
+    Indices,
+    Layout,
+    ceil_div,
+    places,
+    slot_pairs,
+    starts,
+)
+from shotmill.decoding.graph import MESSAGE_CAP, Graph
+from shotmill.decoding.settings import Precision
+
+_SEGMENT = 16
+_SEGMENT_BYTES = 4 * _SEGMENT
+_SPARE_BYTES = 16
+_HEAVIEST_LIGHT = 12  # edges of a variable whose slots wait in registers
+
+
+class Shape(NamedTuple):
+    threads: int
+    blocks_per_sm: int
+    segment_rounds: int  # segments a thread, in each tile
+
+
+class _Groups(NamedTuple):
+    """Sorted by tile. Those of padding have degree 0."""
+
+    tiles: Indices
+    degrees: Indices
+    first_words: Indices  # with the end of the last
+
+
+def tiled_layout(
+    graph: Graph, precision: Precision, card: Card, shape: Shape | None = None
+) -> Layout | None:
+    """The layout, or None if a variable has more edges than a tile has segments."""
+    shape = shape or _shape(graph, card)
+    capacity, degrees = shape.threads * shape.segment_rounds, graph.variable_degrees
+    if degrees[0] > capacity:
+        return None
+    tile_slots = capacity * _SEGMENT
+    indptr, checks = graph.checks.indptr.astype(np.int64), graph.checks.indices.astype(np.int64)
+    by_locality = np.lexsort((graph.faults, checks[indptr[:-1]]))
+    tiles = _cut(by_locality, indptr, checks, graph.num_checks, capacity)
+    tile_count = int(tiles.max()) + 1
+
+    # A part is the edges that one check has in one tile. Each tile ends with one that has none.
+    owners = graph.num_checks + 1
+    keys = np.append(
+        np.repeat(tiles, degrees) * owners + checks, np.arange(1, tile_count + 1) * owners - 1
+    )
+    keys, parts, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    parts, (part_tiles, part_checks) = parts[: len(checks)], np.divmod(keys, owners)
+    real = part_checks < graph.num_checks
+    segments = ceil_div(sizes, _SEGMENT) * real
+    segments[~real] = capacity - np.bincount(part_tiles, segments).astype(np.int64)
+    segment_checks = np.repeat(np.where(real, part_checks, NONE), segments)
+    padding = np.bincount(part_tiles, (segments * _SEGMENT - sizes) * real).astype(np.int64)
+
+    light = np.unique(degrees[degrees <= _HEAVIEST_LIGHT])[::-1]
+    group_words = max(2, ceil_div(int(light.max(initial=0)), 2))
+    groups, positions = _group(
+        tiles, degrees, ceil_div(padding, 2 * group_words * WARP), group_words
+    )
+    group, member = np.divmod(np.repeat(positions, degrees), WARP)
+    accesses = 2 * groups.first_words[group] + places(degrees)
+    words = _words(tile_count * tile_slots) % tile_slots
+    slots = place_edges(parts, accesses, segments * _SEGMENT, words)
+
+    table = np.full((2 * groups.first_words[-1], WARP), tile_slots)
+    table[accesses, member] = words[slots]
+    unused = np.repeat(segment_checks != NONE, _SEGMENT)
+    unused[slots] = False
+    for tile in np.flatnonzero(padding):
+        mine = slice(tile * tile_slots, (tile + 1) * tile_slots)
+        first, end = np.searchsorted(groups.tiles, [tile, tile + 1])
+        first += np.count_nonzero(groups.degrees[first:end])
+        rows = table[2 * groups.first_words[first] : 2 * groups.first_words[end]]
+        rows[:] = np.resize(in_bank_order(words[mine][unused[mine]]), rows.shape)
+
+    variables = np.full(len(groups.tiles) * WARP, NONE)
+    variables[positions] = np.arange(len(positions))
+    used = np.flatnonzero(segment_checks != NONE)
+    tables = (
+        segment_checks,
+        starts(np.bincount(segment_checks[used], minlength=graph.num_checks)),
+        used[np.argsort(segment_checks[used], kind="stable")],
+        _opening_rows(graph, precision, slots),
+        starts(np.bincount(groups.tiles)),
+        np.column_stack([groups.first_words[:-1], groups.degrees]),
+        slot_pairs(table),
+    )
+    return Layout(
+        "tiled",
+        variables=variables,
+        checks=np.arange(graph.num_checks),
+        tables=tuple(each.astype(np.uint32) for each in tables),
+        constants={
+            "TILES": tile_count,
+            "SEGMENT_ROUNDS": shape.segment_rounds,
+            "POSITIONS": len(variables),
+            "GROUP_WORDS": group_words,
+            "LIGHT_DEGREES": len(light),
+            "LIGHT_DEGREE": light.tolist(),
+            "HAS_HEAVY": bool(degrees[0] > _HEAVIEST_LIGHT),
+        },
+        threads=shape.threads,
+        blocks_per_sm=shape.blocks_per_sm,
+        shared_bytes=capacity * _SEGMENT_BYTES + _SPARE_BYTES,
+        scratch_bytes=16 * (graph.num_checks + len(segment_checks)) + 8 * len(variables),
+    )
+
+
+def _shape(graph: Graph, card: Card) -> Shape:
+    """Two blocks share an SM if each still gets a large tile: one works while the other waits."""
+    threads = 512
+    rounds = [
+        (card.shared_room(graph.num_checks, blocks) - _SPARE_BYTES) // (threads * _SEGMENT_BYTES)
+        for blocks in (1, 2)
+    ]
+    return Shape(threads, 2, rounds[1]) if rounds[1] >= 2 else Shape(threads, 1, rounds[0])
+
+
+@njit(cache=True, nogil=True)
+def _cut(
+    order: Indices, indptr: Indices, checks: Indices, num_checks: int, capacity: int
+) -> Indices:
+    """The tile of each variable. Tiles are filled in `order`, up to `capacity` segments."""
+    tiles = np.empty(len(order), np.int64)
+    edges, last_tile = np.zeros(num_checks, np.int64), np.full(num_checks, -1)
+    tile = segments = 0
+    for variable in order:
+        own = checks[indptr[variable] : indptr[variable + 1]]
+        for check in own:
+            segments += last_tile[check] != tile or edges[check] % _SEGMENT == 0
+        if segments > capacity:
+            tile, segments = tile + 1, len(own)
+        for check in own:
+            edges[check] = edges[check] + 1 if last_tile[check] == tile else 1
+            last_tile[check] = tile
+        tiles[variable] = tile
+    return tiles
+
+
+def _group(
+    tiles: Indices, degrees: Indices, padding_groups: Indices, group_words: int
+) -> tuple[_Groups, Indices]:
+    """Deal each tile's variables into groups of one degree. Also returns their positions."""
+    span = degrees[0] + 1
+    keys = np.append(
+        tiles * span + degrees[0] - degrees, np.arange(len(padding_groups)) * span + degrees[0]
+    )
+    keys, kinds, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    kinds, kind_degrees = kinds[: len(tiles)], degrees[0] - keys % span
+    sizes[kind_degrees == 0] = 0
+    counts = ceil_div(sizes, WARP)
+    counts[kind_degrees == 0] = padding_groups
+
+    # Neighbours share checks, which leaves too few banks to choose from; so they are shuffled.
+    shuffled = np.random.default_rng(0).permutation(len(tiles))
+    by_kind = shuffled[np.argsort(kinds[shuffled], kind="stable")]
+    positions = np.empty(len(tiles), np.int64)
+    positions[by_kind] = starts(counts)[kinds[by_kind]] * WARP + places(sizes)
+
+    group_degrees = np.repeat(kind_degrees, counts)
+    words = np.where(group_degrees > 0, ceil_div(group_degrees, 2), group_words)
+    return _Groups(np.repeat(keys // span, counts), group_degrees, starts(words)), positions
+
+
+def _words(count: int) -> Indices:
+    """Where each slot lies, given the rotation in `Tiled::quad`."""
+    slot = np.arange(count)
+    return slot & ~12 | (slot // 4 + slot // (2 * _SEGMENT)) % 4 * 4
+
+
+def _opening_rows(graph: Graph, precision: Precision, slots: Indices) -> NDArray[Any]:
+    """Each check's `Row` when every message is a prior."""
+    sizes = np.minimum(-graph.priors(precision), MESSAGE_CAP[precision])
+    sizes = np.append(
+        np.repeat(sizes, graph.variable_degrees), sizes.dtype.type(MESSAGE_CAP[precision])
+    )
+    ranked = np.lexsort((sizes[:-1], graph.checks.indices))
+    first = starts(graph.check_degrees)[:-1]
+    least, second = (
+        np.where(graph.check_degrees > rank, ranked[(first + rank) % len(ranked)], -1)
+        for rank in (0, 1)
+    )
+    lanes = 4 // sizes.itemsize
+    as_words = [sizes[edge].repeat(lanes).view(np.uint32) for edge in (least, second)]
+    return np.column_stack([*as_words, slots[least], slots[least]])

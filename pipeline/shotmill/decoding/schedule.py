@@ -1,0 +1,45 @@
+"""Every kind of BP as one algorithm: legs of message passing with memory."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from shotmill.decoding.settings import MinSum, Relay, Stage
+
+
+class Schedule(NamedTuple):
+    """The numbers that drive a kernel. Min-sum and sum-product are one leg with no memory."""
+
+    first_iterations: int
+    early_exit: bool
+    sum_product: bool = False
+    scale: float = 1.0
+    adaptive_scale: bool = False
+    memory: bool = False
+    gamma0: float = 0.0
+    gamma_min: float = 0.0
+    gamma_span: float = 0.0
+    legs: int = 0
+    leg_iterations: int = 0
+    solutions: int = 1
+
+    @classmethod
+    def of(cls, stage: Stage) -> Schedule:
+        if isinstance(stage, Relay):
+            return cls(
+                stage.first_iterations,
+                stage.early_exit,
+                memory=True,
+                gamma0=stage.gamma0,
+                gamma_min=stage.gamma_min,
+                gamma_span=stage.gamma_max - stage.gamma_min,
+                legs=stage.legs,
+                leg_iterations=stage.leg_iterations,
+                solutions=stage.solutions,
+            )
+        plain = cls(stage.max_iterations, stage.early_exit)
+        if not isinstance(stage, MinSum):
+            return plain._replace(sum_product=True)
+        if stage.scale == "adaptive":
+            return plain._replace(adaptive_scale=True)
+        return plain._replace(scale=stage.scale)

@@ -1,0 +1,137 @@
+"""What a decoder is asked to do. The same classes are the Python API, the TOML and the form."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from shotmill.strict import Count, Strict
+
+Precision = Literal["float16", "float32", "float64"]
+Detectors = Literal["all", "basis"]
+
+MAX_ITERATIONS = 1_000_000_000  # of one shot, over all legs and stages
+MAX_STAGES = 16
+
+Iterations = Annotated[Count, Field(ge=1, le=MAX_ITERATIONS)]
+Gamma = Annotated[float, Field(ge=-1, le=1)]
+
+
+class _Decoder(Strict):
+    name: str | None = Field(
+        None, min_length=1, description="A label for the results. The default is the kind."
+    )
+
+    @property
+    def most_iterations(self) -> int:
+        """How many iterations one shot can take."""
+        raise NotImplementedError
+
+    @model_validator(mode="after")
+    def _countable(self) -> Self:
+        if self.most_iterations > MAX_ITERATIONS:
+            raise ValueError(
+                f"a shot could take {self.most_iterations:,} iterations, "
+                f"and the limit is {MAX_ITERATIONS:,}"
+            )
+        return self
+
+
+class _Propagation(_Decoder):
+    detectors: Detectors = Field(
+        "all", description="Decode every detector, or only those in the memory's own basis."
+    )
+    osd_order: Annotated[Count, Field(ge=0, le=1000)] | None = Field(
+        None,
+        description="Ordered statistics for the shots that BP gives up on: 0 is OSD-0, and more "
+        "is the combination sweep of that order.",
+    )
+    osd_ranking: Literal["final", "lowest"] = Field(
+        "final",
+        description="Whether OSD sorts faults by their final posterior or by their lowest so far.",
+    )
+    precision: Literal["auto"] | Precision = Field(
+        "auto", description="Auto is float16 on a GPU and float32 on a CPU."
+    )
+    early_exit: bool = Field(
+        True, description="Stop as soon as the syndrome is explained, not after every iteration."
+    )
+
+    @model_validator(mode="after")
+    def _ranking_needs_osd(self) -> Self:
+        if self.osd_order is None and self.osd_ranking != "final":
+            raise ValueError("osd_ranking does nothing without osd_order. Set osd_order too.")
+        return self
+
+
+class MinSum(_Propagation):
+    """Min-sum belief propagation, with the flooding schedule."""
+
+    kind: Literal["min_sum"] = "min_sum"
+    max_iterations: Iterations = Field(100, description="Give up after this many.")
+    scale: Annotated[float, Field(gt=0, le=1)] | Literal["adaptive"] = Field(
+        1.0, description="Multiplies each check's messages. Adaptive is 1 - 2^-t in iteration t."
+    )
+
+    @property
+    def most_iterations(self) -> int:
+        return self.max_iterations
+
+
+class SumProduct(_Propagation):
+    """Sum-product belief propagation, with the flooding schedule."""
+
+    kind: Literal["sum_product"] = "sum_product"
+    max_iterations: Iterations = Field(100, description="Give up after this many.")
+    precision: Literal["auto", "float32", "float64"] = Field("auto", description="Auto is float32.")
+
+    @property
+    def most_iterations(self) -> int:
+        return self.max_iterations
+
+
+class Relay(_Propagation):
+    """Relay-BP (Müller et al., arXiv:2506.01779): legs of min-sum with disordered memory."""
+
+    kind: Literal["relay"] = "relay"
+    gamma0: Gamma = Field(0.125, description="Every fault's memory strength in the first leg.")
+    gamma_min: Gamma = Field(-0.24, description="The least memory strength in later legs.")
+    gamma_max: Gamma = Field(0.66, description="The greatest memory strength in later legs.")
+    first_iterations: Iterations = Field(80, description="The length of the first leg.")
+    legs: Annotated[Count, Field(ge=0)] = Field(300, description="How many legs may follow it.")
+    leg_iterations: Iterations = Field(60, description="The length of each of those.")
+    solutions: Annotated[Count, Field(ge=1, le=MAX_ITERATIONS)] = Field(
+        1, description="Stop once this many legs have converged, and keep the likeliest answer."
+    )
+
+    @property
+    def most_iterations(self) -> int:
+        return self.first_iterations + self.legs * self.leg_iterations
+
+    @model_validator(mode="after")
+    def _ordered_range(self) -> Self:
+        if self.gamma_min > self.gamma_max:
+            raise ValueError(f"gamma_min ({self.gamma_min}) is above gamma_max ({self.gamma_max})")
+        return self
+
+
+Stage = MinSum | SumProduct | Relay
+
+
+class Cascade(_Decoder):
+    """Decoders tried in order, each on the shots that the one before left unconverged."""
+
+    kind: Literal["cascade"] = "cascade"
+    stages: tuple[Annotated[Stage, Field(discriminator="kind")], ...] = Field(
+        min_length=1, max_length=MAX_STAGES, description="The decoders, cheapest first."
+    )
+
+    @property
+    def most_iterations(self) -> int:
+        return sum(stage.most_iterations for stage in self.stages)
+
+
+Settings = Stage | Cascade
+
+
+def stages_of(settings: Settings) -> tuple[Stage, ...]:
+    return settings.stages if isinstance(settings, Cascade) else (settings,)
