@@ -1,0 +1,3 @@
+from shotmill_flows.cli import main
+
+main()

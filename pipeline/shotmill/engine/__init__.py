@@ -1,0 +1,1 @@
+"""Running a sweep: its spec, its cluster, and the batches between them."""

@@ -1,0 +1,76 @@
+"""Which shots of a point to hand out next. This affects speed and waste, never counts."""
+
+import math
+
+import numpy as np
+
+from shotmill.decoding import tally
+from shotmill.decoding.devices import BackendName
+from shotmill.engine.blocks import round_up
+from shotmill.engine.ledger import Batch, Ledger
+from shotmill.engine.spec import MAX_SHOTS
+
+_USUAL_SECONDS = 0.25  # of a batch: long beside a round trip, short beside a user's patience
+_LONGEST_SECONDS = 10.0
+_MOST_SHOTS = 1 << 27
+_GROWTH = 8  # from one batch to the next, since a small one can miss the hard shots
+_MEMORY = 0.7  # the weight that older batches keep in the estimates
+
+# About how many shots a device decodes side by side, and how often over it should be kept busy
+# for as long as a batch's hardest shot takes. A GPU needs less, as its batches overlap.
+_WIDTH: dict[BackendName, int] = {"cpu": 8, "gpu": 512}
+_DEPTH: dict[BackendName, int] = {"cpu": 8, "gpu": 2}
+
+
+class Pace:
+    def __init__(self, ledger: Ledger, backend: BackendName) -> None:
+        self._ledger, self._backend = ledger, backend
+        self._issued = ledger.shots
+        self._largest = 0
+        self._shots = self._seconds = self._iterations = self._hardest = 0.0  # of recent batches
+
+    def observe(self, batch: Batch) -> None:
+        totals = batch.blocks.counts.sum(axis=0)
+        bins = np.flatnonzero(totals[tally.HISTOGRAM : tally.OBSERVABLE_ERRORS])
+        self._largest = max(self._largest, batch.stop - batch.start)
+        self._shots = _MEMORY * self._shots + batch.stop - batch.start
+        self._seconds = _MEMORY * self._seconds + batch.seconds
+        self._iterations = _MEMORY * self._iterations + totals[tally.ITERATIONS]
+        self._hardest = max(_MEMORY * self._hardest, tally.ITERATION_BINS[bins.max(initial=0)])
+
+    @property
+    def speed(self) -> float | None:
+        """Shots a second, on one worker."""
+        return self._shots / self._seconds if self._seconds else None
+
+    def shots_left(self) -> float:
+        """How many more shots the point is likely to need. Infinite if nothing tells yet."""
+        ledger, stop = self._ledger, self._ledger.stop
+        limits = [math.inf]
+        if stop.max_shots is not None:
+            limits.append(stop.max_shots - ledger.shots)
+        if stop.max_errors is not None and ledger.shots:
+            limits.append((stop.max_errors - ledger.errors) * ledger.shots / (ledger.errors + 1))
+        if stop.max_seconds is not None and self.speed:
+            limits.append((stop.max_seconds - ledger.seconds) * self.speed)
+        return max(0, min(limits))
+
+    def take(self, workers: int) -> tuple[int, int] | None:
+        """The next batch's shots, or None if those already out may well be enough."""
+        ledger, least = self._ledger, 2 * _WIDTH[self._backend]
+        wanted = max(least, self.shots_left()) if self.speed else least * workers
+        most = ledger.stop.max_shots or MAX_SHOTS
+        horizon = int(min(ledger.shots + wanted, most))
+        if ledger.finished or self._issued >= horizon:
+            return None
+        size = max(least, min(self._size(), wanted / workers, horizon - self._issued))
+        start, self._issued = self._issued, min(round_up(self._issued + math.ceil(size)), most)
+        return start, self._issued
+
+    def _size(self) -> float:
+        if not self.speed:
+            return 0
+        lanes = _WIDTH[self._backend] * _DEPTH[self._backend]
+        balanced = lanes * self._hardest * self._shots / max(1, self._iterations)
+        timely = min(max(balanced, _USUAL_SECONDS * self.speed), _LONGEST_SECONDS * self.speed)
+        return min(timely, _GROWTH * self._largest, _MOST_SHOTS)

@@ -1,0 +1,153 @@
+"""From a sweep to its points. Whatever can be wrong with it is found here, and nothing is written."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from cachetools import LRUCache
+from pydantic import TypeAdapter
+
+from shotmill.decoding.chain import Recipe
+from shotmill.decoding.devices import BackendName, with_precision
+from shotmill.decoding.experiment import Job
+from shotmill.decoding.sampling import shot_source
+from shotmill.decoding.settings import Settings, stages_of
+from shotmill.engine.ledger import Ledger, counter_names
+from shotmill.engine.problems import Problem, list_problems
+from shotmill.engine.spec import Sweep
+from shotmill.errors import ShotmillError, located
+from shotmill.problems.model import Model
+from shotmill.results.store import Contents
+
+# Raise this whenever a change alters which shots are drawn or how any of them is decoded.
+ALGORITHM_REVISION = 1
+
+_MODEL_CACHE_EDGES = 30_000_000
+
+
+@dataclass(frozen=True)
+class Point:
+    """One problem with one decoder. `settings` has its precisions resolved."""
+
+    id: str
+    problem: Problem
+    settings: Settings
+    labels: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return f"{self.labels['problem']}, {self.labels['decoder']}"
+
+    @property
+    def counters(self) -> list[str]:
+        return counter_names(self.settings, self.labels["num_observables"])
+
+
+class Plan:
+    """A sweep's points, as they are to be decoded on `backend` and added to `stored`."""
+
+    def __init__(self, sweep: Sweep, backend: BackendName, stored: Contents) -> None:
+        self.sweep, self.backend, self._stored = sweep, backend, stored
+        self._requests = dict(zip(stored.labels["request"], stored.labels["settings"], strict=True))
+        self._models: LRUCache[Problem, Model] = LRUCache(
+            _MODEL_CACHE_EDGES, lambda model: min(model.checks.nnz + 1000, _MODEL_CACHE_EDGES)
+        )
+        for index, settings in enumerate(sweep.decoders):
+            with located(f"decoders[{index}].precision"):
+                with_precision(settings, backend)
+
+        points: dict[str, Point] = {}
+        for problem, field in list_problems(sweep).items():
+            with located(field):
+                model = self._checked_model(problem)
+            for index, settings in enumerate(sweep.decoders):
+                with located(f"decoders[{index}], on {problem.name}"):
+                    point = self._point(problem, model, settings)
+                    if (twin := points.setdefault(point.id, point)) is not point:
+                        raise ShotmillError(
+                            f"has the same model and settings as ({twin.name}), so it would "
+                            "count the same shots again. Remove one of them."
+                        )
+        self.points = list(points.values())
+
+    def job(self, point: Point) -> Job:
+        model = self._model(point.problem)
+        if model.fingerprint != point.labels["model"]:
+            raise ShotmillError(f"{point.problem.name} changed during the run. Run it again.")
+        return Job(shot_source(model, self.sweep.seed), Recipe.of(model, point.settings))
+
+    def _model(self, problem: Problem) -> Model:
+        if problem not in self._models:
+            self._models[problem] = problem.build()
+        return self._models[problem]
+
+    def _checked_model(self, problem: Problem) -> Model:
+        model, stop = self._model(problem), self.sweep.stop
+        if not model.observables.nnz and stop.max_shots is None and stop.max_seconds is None:
+            raise ShotmillError(
+                f"no fault of {problem.name} flips an observable, so max_errors would never be "
+                "reached. Add noise and observables, or set stop.max_shots."
+            )
+        return model
+
+    def _point(self, problem: Problem, model: Model, asked: Settings) -> Point:
+        if any(stage.detectors == "basis" for stage in stages_of(asked)):
+            model.basis_detectors  # noqa: B018 - raises, with the reason, if there are none
+        request = _identity(model, asked, self.sweep.seed)
+        settings = self._resumed(request, model) or with_precision(asked, self.backend)
+        identity = _identity(model, settings, self.sweep.seed)
+        labels = {
+            **problem.labels(),
+            **_shared_settings(settings),
+            "decoder": asked.name or asked.kind,
+            "seed": self.sweep.seed,
+            "id": identity,
+            "request": request if request != identity else None,
+            "model": model.fingerprint,
+            "settings": settings.model_dump_json(),
+            "source": problem.model_dump_json(),
+            "num_observables": model.num_observables,
+        }
+        return Point(identity, problem, settings, labels)
+
+    def _resumed(self, request: str, model: Model) -> Settings | None:
+        """What "auto" came to when this point was begun, perhaps on another backend."""
+        if request not in self._requests:
+            return None
+        settings = settings_from_json(self._requests[request])
+        counts = self._stored.counts_of(_identity(model, settings, self.sweep.seed))
+        if not counts["shots"]:
+            return None
+        try:
+            return with_precision(settings, self.backend)
+        except ShotmillError as error:
+            if Ledger(self.sweep.stop, settings, model.num_observables, counts).finished:
+                return settings
+            raise ShotmillError(
+                f"{self._stored.path} has begun this point in another precision, and {error} "
+                "That starts a new point."
+            ) from None
+
+
+def settings_from_json(text: str) -> Settings:
+    settings: Settings = TypeAdapter(Settings).validate_json(text)
+    return settings
+
+
+def _identity(model: Model, settings: Settings, seed: int) -> str:
+    stages = [stage.model_dump(exclude={"name"}) for stage in stages_of(settings)]
+    facts = [ALGORITHM_REVISION, model.fingerprint, seed, settings.kind, stages]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
+def _shared_settings(settings: Settings) -> dict[str, Any]:
+    """The settings as labels. A cascade has those on which all its stages agree."""
+    first, *rest = (stage.model_dump(exclude={"name"}) for stage in stages_of(settings))
+    shared = {k: v for k, v in first.items() if all(stage.get(k) == v for stage in rest)}
+    if shared.get("osd_order") is None:
+        shared.pop("osd_ranking", None)
+    return {**shared, "kind": settings.kind}

@@ -1,0 +1,107 @@
+"""What a Dask worker keeps for its whole life, and the task that uses it."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, cast
+
+from cachetools import LRUCache
+from distributed import Worker, WorkerPlugin, get_worker, secede
+
+from shotmill.decoding.devices import BackendName, cpu_name, open_backend
+from shotmill.decoding.experiment import Experiment, Job
+from shotmill.engine.blocks import block_edges
+from shotmill.engine.ledger import Batch
+
+_CACHED_EDGES = 16_000_000
+_CACHED_POINTS = 32
+
+
+class DevicePlugin(WorkerPlugin):
+    """Holds a worker's backend, streams, memory pools and the models that it has compiled."""
+
+    idempotent = True  # a later run finds it warm
+
+    def __init__(self, backend: BackendName) -> None:
+        self.name, self._backend_name = plugin_name(backend), backend
+
+    def setup(self, worker: Worker) -> None:
+        self._backend = open_backend(self._backend_name)
+        self._loading = threading.Lock()
+        self._clock = SharedClock()
+        self._experiments: LRUCache[str, Experiment] = LRUCache(_CACHED_EDGES, _cache_share)
+        self._device, self._streams = cpu_name(), None
+        if self._backend_name == "gpu":
+            from shotmill.decoding.gpu.streams import Streams, device_name
+
+            self._device, self._streams = device_name(), Streams(self._backend.workspace_bytes)
+
+    def decode(self, point: str, job: Job | None, start: int, stop: int) -> Batch | None:
+        """None if the point's job is needed, and was not sent."""
+        with self._loading:
+            if point not in self._experiments:
+                if job is None:
+                    return None
+                self._experiments[point] = self._load(job)
+            experiment = self._experiments[point]
+        if self._streams:
+            secede()  # frees the worker's one thread, to start the next batch on another stream
+        with self._stream(), self._clock.measure() as seconds:
+            blocks = experiment.run(block_edges(start, stop))
+        return Batch(start, stop, blocks, seconds[0], self._device)
+
+    def _load(self, job: Job) -> Experiment:
+        """Upload and compile, off the clock. Decoding no shots reaches every kernel."""
+        experiment = Experiment(job, self._backend)
+        experiment.run(block_edges(0, 0))
+        return experiment
+
+    def _stream(self) -> AbstractContextManager[Any]:
+        return self._streams.borrow() if self._streams else nullcontext()
+
+
+class SharedClock:
+    """Splits time evenly among the batches that overlap, so that theirs add up to the worker's."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running = 0
+        self._updated = self._share = 0.0
+
+    @contextmanager
+    def measure(self) -> Iterator[list[float]]:
+        """The list holds the block's seconds once it has ended."""
+        seconds: list[float] = []
+        start = self._advance(+1)
+        try:
+            yield seconds
+        finally:
+            seconds.append(self._advance(-1) - start)
+
+    def _advance(self, change: int) -> float:
+        with self._lock:
+            now = time.perf_counter()
+            if self._running:
+                self._share += (now - self._updated) / self._running
+            self._updated = now
+            self._running += change
+            return self._share
+
+
+def plugin_name(backend: BackendName) -> str:
+    return f"shotmill-{backend}"
+
+
+def decode_batch(
+    backend: BackendName, point: str, job: Job | None, start: int, stop: int
+) -> Batch | None:
+    plugin = cast(DevicePlugin, get_worker().plugins[plugin_name(backend)])
+    return plugin.decode(point, job, start, stop)
+
+
+def _cache_share(experiment: Experiment) -> int:
+    """Any two fit, so that the end of one point can overlap the start of the next."""
+    return min(max(experiment.num_edges, _CACHED_EDGES // _CACHED_POINTS), _CACHED_EDGES // 2)

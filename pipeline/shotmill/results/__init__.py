@@ -1,0 +1,1 @@
+"""The Zarr store, and the datasets read from it."""

@@ -1,0 +1,95 @@
+"""Every coordinate and variable of a sweep's results, declared once."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+FORMAT = 1
+FORMAT_KEY = "shotmill_format"
+
+
+@dataclass(frozen=True)
+class Label:
+    """A coordinate along `point`. `load` indexes all but those that only keep the books."""
+
+    name: str
+    kind: Literal["text", "number", "integer", "flag", "number or text", "seed"]
+    meaning: str
+    indexed: bool = True
+
+    @property
+    def dtype(self) -> Any:
+        """In the store. Integers and flags are floats, so that they can be missing."""
+        return {"text": str, "number or text": str, "seed": np.int64}.get(self.kind, np.float64)
+
+    def stored(self, value: Any) -> Any:
+        if self.dtype is str:
+            return "" if value is None else str(value)
+        return self.dtype(np.nan if value is None and self.kind != "seed" else value or 0)
+
+
+LABELS = (
+    Label("problem", "text", "the problem's name: a built-in's settings, or a file's name"),
+    Label("code", "text", "the built-in code"),
+    Label("p", "number", "the strength of the noise"),
+    Label("noise", "text", "the noise model"),
+    Label("distance", "integer", "the code's distance"),
+    Label("rounds", "integer", "rounds of syndrome measurement"),
+    Label("basis", "text", "the memory's basis"),
+    Label("seed", "seed", "with the model, decides which shots are drawn"),
+    Label("decoder", "text", "the decoder's name"),
+    Label("kind", "text", "the decoder's kind"),
+    Label("detectors", "text", "which detectors are decoded"),
+    Label("precision", "text", "the precision that BP ran in"),
+    Label("early_exit", "flag", "whether BP stops once the syndrome is explained"),
+    Label("osd_order", "integer", "the order of OSD"),
+    Label("osd_ranking", "text", "the posterior that OSD sorts by"),
+    Label("max_iterations", "integer", "min-sum's or sum-product's iteration limit"),
+    Label("scale", "number or text", "min-sum's scale"),
+    Label("gamma0", "number", "Relay's memory strength in its first leg"),
+    Label("gamma_min", "number", "Relay's least memory strength in later legs"),
+    Label("gamma_max", "number", "Relay's greatest memory strength in later legs"),
+    Label("first_iterations", "integer", "the length of Relay's first leg"),
+    Label("legs", "integer", "how many legs may follow it"),
+    Label("leg_iterations", "integer", "the length of each of those"),
+    Label("solutions", "integer", "how many solutions Relay looks for"),
+    Label("id", "text", "a hash of the model, the settings, the seed and the revision", False),
+    Label("request", "text", 'the same, with a precision that was "auto" left so', False),
+    Label("model", "text", "a hash of the model", False),
+    Label("settings", "text", "the decoder's settings in full, as JSON", False),
+    Label("source", "text", "the problem, as JSON", False),
+    Label("num_observables", "integer", "how many observables the model has", False),
+)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """The store keeps it as one counter, or as one for each index along `dimension`."""
+
+    name: str
+    meaning: str
+    dimension: str | None = None
+
+    def counter(self, index: int) -> str:
+        return f"{self.name}[{index}]"
+
+
+SHOTS = Variable("shots", "shots decoded: always those from 0 to shots − 1")
+ERRORS = Variable("errors", "shots with any observable predicted wrongly")
+UNCONVERGED = Variable("unconverged", "shots whose answer does not explain the syndrome")
+ITERATIONS = Variable("iterations", "BP iterations, over all shots")
+MICROSECONDS = Variable("microseconds", "time spent on these shots, added up over the workers")
+OBSERVABLE_ERRORS = Variable("observable_errors", "shots with this observable wrong", "observable")
+ITERATION_HISTOGRAM = Variable(
+    "iteration_histogram",
+    "shots that took from this many iterations up to the next bin's",
+    "iteration_bin",
+)
+STAGE_SHOTS = Variable("stage_shots", "shots that reached this stage of a cascade", "stage")
+FAILED_SHOTS = Variable("failed_shots", "the indices of the first errors, then −1", "failure")
+
+VARIABLES = (
+    *(SHOTS, ERRORS, UNCONVERGED, ITERATIONS, MICROSECONDS),
+    *(OBSERVABLE_ERRORS, ITERATION_HISTOGRAM, STAGE_SHOTS, FAILED_SHOTS),
+)

@@ -1,0 +1,210 @@
+"""The Zarr store, which stays whole wherever its writer is killed.
+
+Replacing one file is atomic, so every change takes effect through exactly one file:
+
+- All of a point's counters lie in one chunk of `counts`.
+- Readers take every array's shape from the consolidated metadata in the root. New points and
+  counters are written beyond those shapes, out of sight, and then the root is replaced.
+- A new store is made under another name, and renamed.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import uuid
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import filelock
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from shotmill.errors import ShotmillError
+from shotmill.problems.files import FilePath
+from shotmill.results.schema import FORMAT, FORMAT_KEY, LABELS
+
+Labels = Mapping[str, Any]
+Counts = Mapping[str, int]
+
+_POINTS_PER_CHUNK = 16  # of `counts`, whose chunks are rewritten at every commit
+_LABELS_PER_CHUNK = 4096
+_LEAST_COUNTER_ROOM = 1024
+
+
+def open_group(path: FilePath) -> zarr.Group:
+    """A store for reading, as its last finished change left it."""
+    try:
+        group = zarr.open_group(path, mode="r", use_consolidated=True)
+        version = group.attrs[FORMAT_KEY]
+    except (OSError, ValueError, KeyError):
+        cause = "is not a shotmill store" if Path(path).exists() else "does not exist"
+        raise ShotmillError(f"{path} {cause}") from None
+    if version != FORMAT:
+        raise ShotmillError(
+            f"{path} has store format {version}, and this shotmill reads format {FORMAT}. "
+            "Upgrade shotmill."
+        )
+    return group
+
+
+class Contents:
+    """What a store holds, in memory. A path with no store yet reads as an empty one."""
+
+    def __init__(self, path: FilePath) -> None:
+        self.path = Path(path)
+        self.labels: dict[str, list[Any]] = {label.name: [] for label in LABELS}
+        self.counters: dict[str, int] = {}  # the column of each
+        self.counts = np.zeros((0, 0), np.int64)
+        self.runs: list[dict[str, Any]] = []
+        if not _is_vacant(self.path):
+            group = open_group(path)
+            self.labels = {name: _read(group, name).tolist() for name in self.labels}
+            self.counters = {name: i for i, name in enumerate(_read(group, "counter").tolist())}
+            self.counts = _read(group, "counts")
+            self.runs = cast(list[dict[str, Any]], group.attrs["runs"])
+        self.rows = {identity: row for row, identity in enumerate(self.labels["id"])}
+
+    def counts_of(self, identity: str) -> Counts:
+        if identity not in self.rows:
+            return {}
+        return dict(zip(self.counters, self.counts[self.rows[identity]].tolist(), strict=True))
+
+
+class Store(Contents):
+    """The one writer of a store. Get it from `writing`."""
+
+    def __init__(self, path: FilePath) -> None:
+        super().__init__(path)
+        self._counts = self._array("counts")
+
+    def declare(self, points: Sequence[Labels], counters: Iterable[str]) -> None:
+        """Make room for any of these that are new, and relabel the points that are not."""
+        names = list(dict.fromkeys([*self.counters, *counters]))
+        if len(names) > self._counts.chunks[1]:
+            raise ShotmillError(
+                f"{self.path} was made for models with fewer observables than this sweep has. "
+                "Run these problems into a new store."
+            )
+        for point in points:
+            self.rows.setdefault(point["id"], len(self.rows))
+        for label in LABELS:
+            stored = self.labels[label.name]
+            column = stored + [label.stored(None)] * (len(self.rows) - len(stored))
+            for point in points:
+                if point.get(label.name) is not None:
+                    column[self.rows[point["id"]]] = label.stored(point[label.name])
+            self._replace(label.name, stored, column)
+            self.labels[label.name] = column
+        self._replace("counter", list(self.counters), names)
+        self.counters = {name: column for column, name in enumerate(names)}
+
+        growth = np.subtract((len(self.rows), len(names)), self.counts.shape)
+        self.counts = np.pad(self.counts, [(0, extra) for extra in growth])
+        self._counts.resize(self.counts.shape)
+        _publish(self.path)
+
+    def commit(self, points: Mapping[str, Counts]) -> None:
+        """Replace the counts of some points, by id."""
+        for identity, counts in points.items():
+            columns = [self.counters[name] for name in counts]
+            self.counts[self.rows[identity], columns] = list(counts.values())
+        for chunk in {self.rows[identity] // _POINTS_PER_CHUNK for identity in points}:
+            rows = slice(chunk * _POINTS_PER_CHUNK, (chunk + 1) * _POINTS_PER_CHUNK)
+            self._counts[rows] = self.counts[rows]
+
+    def save_runs(self) -> None:
+        """Write `runs`, the record of how the store came to be."""
+        with _quietly():
+            zarr.open_group(self.path, mode="r+", use_consolidated=True).attrs["runs"] = self.runs
+
+    def _array(self, name: str) -> zarr.Array[Any]:
+        return zarr.open_array(self.path, path=name, mode="r+")
+
+    def _replace(self, name: str, old: list[Any], new: list[Any]) -> None:
+        array = self._array(name)
+        values = np.array(new, array.dtype)
+        if array.shape != values.shape:  # a killed writer may have left it longer
+            array.resize(values.shape)
+        if repr(np.array(old, array.dtype).tolist()) != repr(values.tolist()):  # NaN equals NaN
+            array[:] = values
+
+
+@contextmanager
+def writing(path: FilePath, counters: int = 0) -> Iterator[Store]:
+    """Lock a store, making it first if need be, with room for at least that many counters."""
+    path = Path(path)
+    lock = filelock.FileLock(path / "counts" / ".lock")  # in the root, Zarr would warn of it
+    try:
+        if _is_vacant(path):
+            _create(path.resolve(), max(_LEAST_COUNTER_ROOM, 2 * counters))
+        open_group(path)
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise ShotmillError(
+            f"{path} is being written by another run. Wait for it, or choose another store."
+        ) from None
+    except OSError as error:
+        raise ShotmillError(f"{path} cannot be written: {error.strerror}") from None
+    try:
+        for abandoned in path.rglob("*.partial"):
+            abandoned.unlink()
+        yield Store(path)
+    finally:
+        lock.release()
+
+
+def _is_vacant(path: Path) -> bool:
+    return not path.exists() or (path.is_dir() and not os.listdir(path))  # noqa: PTH208
+
+
+def _read(group: zarr.Group, name: str) -> NDArray[Any]:
+    return np.asarray(cast("zarr.Array[Any]", group[name])[...])
+
+
+def _create(path: Path, counter_room: int) -> None:
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        group = zarr.create_group(draft, attributes={FORMAT_KEY: FORMAT, "runs": []})
+        for label in LABELS:
+            group.create_array(
+                label.name,
+                shape=(0,),
+                chunks=(_LABELS_PER_CHUNK,),
+                dtype=label.dtype,
+                fill_value=label.stored(None),
+                dimension_names=["point"],
+                attributes={"long_name": label.meaning},
+            )
+        group.create_array(
+            "counter", shape=(0,), chunks=(counter_room,), dtype=str, dimension_names=["counter"]
+        )
+        group.create_array(
+            "counts",
+            shape=(0, 0),
+            chunks=(_POINTS_PER_CHUNK, counter_room),
+            dtype=np.int64,
+            dimension_names=["point", "counter"],
+            attributes={"coordinates": " ".join(label.name for label in LABELS)},
+        )
+        _publish(draft)
+        draft.rename(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _publish(path: Path) -> None:
+    with _quietly():
+        zarr.consolidate_metadata(path)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Zarr warns that consolidated metadata is an extension of its format. xarray expects it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        yield
