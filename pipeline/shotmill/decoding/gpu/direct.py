@@ -3,7 +3,17 @@
 import numpy as np
 
 from shotmill.decoding import phi
-from shotmill.decoding.gpu.layout import WARP, Card, Layout, ceil_div, having_edge, places, starts
+from shotmill.decoding.gpu.layout import (
+    WARP,
+    Card,
+    Indices,
+    Layout,
+    ceil_div,
+    degree_constants,
+    having_edge,
+    places,
+    starts,
+)
 from shotmill.decoding.graph import Graph
 
 _VARIABLES_PER_THREAD = 4
@@ -11,15 +21,18 @@ _MOST_THREADS = 1024
 
 
 def direct_layout(graph: Graph, card: Card) -> Layout:
-    degrees, checks = graph.variable_degrees, graph.checks.indices
-    edge_starts = starts(having_edge(degrees))
-    edges = edge_starts[places(degrees)] + np.repeat(np.arange(len(degrees)), degrees)
+    order = np.argsort(-graph.check_degrees, kind="stable")
+    degrees, check_degrees = graph.variable_degrees, graph.check_degrees[order]
+    checks = np.argsort(order)[graph.checks.indices]
+    edge_starts, edges = _diagonals(degrees)
+    check_starts, entries = _diagonals(check_degrees)
     tables = (
         degrees,
         edge_starts,
         checks[np.argsort(edges)],
-        starts(graph.check_degrees),
-        edges[np.argsort(checks, kind="stable")],
+        check_degrees,
+        check_starts,
+        edges[np.argsort(checks, kind="stable")][np.argsort(entries)],
     )
     state_bytes = 8 * (graph.num_checks + len(degrees)) + 4 * len(edges) + 32
     on_chip = state_bytes <= card.shared_room(graph.num_checks)
@@ -28,9 +41,10 @@ def direct_layout(graph: Graph, card: Card) -> Layout:
     return Layout(
         "direct",
         variables=np.arange(len(degrees)),
-        checks=np.arange(graph.num_checks),
+        checks=order,
         tables=tuple(each.astype(np.uint32) for each in tables),
         constants={
+            **degree_constants(degrees),
             "EDGES": len(edges),
             "EXPM1": series.expm1,
             "EXPM1_TERMS": len(series.expm1),
@@ -47,3 +61,9 @@ def direct_layout(graph: Graph, card: Card) -> Layout:
         shared_bytes=state_bytes if on_chip else 0,
         scratch_bytes=0 if on_chip else state_bytes,
     )
+
+
+def _diagonals(degrees: Indices) -> tuple[Indices, Indices]:
+    """For nodes of falling degree: where each diagonal starts, and where each node's edges lie."""
+    first = starts(having_edge(degrees))
+    return first, first[places(degrees)] + np.repeat(np.arange(len(degrees)), degrees)

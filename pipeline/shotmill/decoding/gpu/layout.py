@@ -11,10 +11,10 @@ from shotmill.decoding.gpu.source import Constants
 
 WARP = 32
 NONE = -1  # as a uint32, the kernels' NONE
-REGISTERS_PER_SM = 65_536
 
 Indices = NDArray[np.int64]
 
+_HEAVIEST_LIGHT = 12  # edges of a variable that get code of their own
 _LARGEST_SHARED_SYNDROMES = 16 << 10
 _OTHER_STATIC_BYTES = 512
 _RESERVED_BYTES = 1024  # of an SM's shared memory, by the driver, for each block
@@ -35,7 +35,7 @@ class Card(NamedTuple):
 
 def syndrome_bytes(checks: int) -> int:
     """Enough for `Syndromes` in either precision."""
-    return 16 * word_count(checks)
+    return 16 * word_count(checks) + 8
 
 
 def syndromes_fit(checks: int) -> bool:
@@ -89,6 +89,13 @@ def slot_pairs(slots: NDArray[Any]) -> NDArray[np.uint32]:
     return (slots[0::2] | slots[1::2] << 16).astype(np.uint32)
 
 
+def degree_constants(degrees: Indices) -> Constants:
+    """What `cuda/degrees.cuh` needs."""
+    light = np.unique(degrees[degrees <= _HEAVIEST_LIGHT]).tolist()
+    heavy = bool(degrees.max(initial=0) > _HEAVIEST_LIGHT)
+    return {"LIGHT_DEGREE": light, "LIGHT_DEGREES": len(light), "HAS_HEAVY": heavy}
+
+
 def having_edge(degrees: Indices) -> Indices:
-    """For each j, how many variables have more than j edges."""
+    """For each j, how many nodes have more than j edges."""
     return np.cumsum(np.bincount(degrees)[::-1])[::-1][1:]

@@ -11,7 +11,6 @@ from shotmill.decoding.backend import Extras
 from shotmill.decoding.bits import word_count
 from shotmill.decoding.gpu.direct import direct_layout
 from shotmill.decoding.gpu.layout import (
-    NONE,
     WARP,
     Card,
     Indices,
@@ -97,7 +96,7 @@ def decoder_program(
         by_position(priors, -1),
         by_position(graph.weights, 0),
         by_position(graph.observable_words, 0),
-        by_position(check_lists, NONE).astype(np.uint32),
+        by_position(check_lists[:-1], check_lists[-1]).astype(np.uint32),
         more_checks.astype(np.uint32),
     )
     return Program(
@@ -160,12 +159,12 @@ def _can_reach_memory_limit(graph: Graph, schedule: Schedule) -> bool:
 
 
 def _check_lists(graph: Graph, layout: Layout) -> tuple[Indices, Indices]:
-    """A `CheckList` for each variable, and the checks that did not fit in them."""
-    degrees = graph.variable_degrees
+    """A `CheckList` for each variable and an empty one; and the checks that did not fit."""
+    degrees = np.append(graph.variable_degrees, 0)
     bits = np.argsort(layout.checks[: graph.num_checks])[graph.checks.indices]
     variable, place = np.repeat(np.arange(len(degrees)), degrees), places(degrees)
     listed = place < _LISTED_CHECKS
-    first = np.full((len(degrees), _LISTED_CHECKS), NONE)
+    first = np.full((len(degrees), _LISTED_CHECKS), 32 * word_count(len(layout.checks)))
     first[variable[listed], place[listed]] = bits[listed]
     more = starts(np.maximum(degrees - _LISTED_CHECKS, 0))
     return np.column_stack([first, more[:-1], more[1:]]), bits[~listed]

@@ -1,13 +1,12 @@
 """The layout of the resident design. `cuda/resident.cu` describes it."""
 
-from itertools import groupby
+from itertools import groupby, product
 from typing import NamedTuple
 
 import numpy as np
 
 from shotmill.decoding.gpu.banks import in_bank_order, place_edges
 from shotmill.decoding.gpu.layout import (
-    REGISTERS_PER_SM,
     WARP,
     Card,
     Indices,
@@ -24,11 +23,10 @@ from shotmill.decoding.settings import Precision
 
 _WIDEST = 40  # slots of a row that one thread takes
 _HEAVIEST = 24  # edges of a variable
-_ROUNDS = 36  # aimed for
-_MOST_THREADS = 256
-_MOST_REGISTERS = 255
-_WORKING_REGISTERS = 70  # those that do not hold the variables' state
+_BLOCK_THREADS = (32, 64, 128, 256, 384)
 _MOST_BLOCKS = 16
+_ENOUGH_WARPS = 12  # on an SM, to hide its latencies
+_WORKING_REGISTERS = 68  # those that do not hold the variables' state
 
 
 class Shape(NamedTuple):
@@ -127,16 +125,26 @@ def _row_classes(degrees: Indices) -> list[_RowClass]:
 
 
 def _shape(graph: Graph, precision: Precision, card: Card, shared_bytes: int) -> Shape | None:
-    """Few threads with many registers each beat many threads, which must reload their tables."""
-    threads = min(_MOST_THREADS, ceil_div(graph.num_variables, _ROUNDS * WARP) * WARP)
-    degrees = graph.variable_degrees[::threads]
-    registers = _WORKING_REGISTERS + len(degrees) * (2.5 if precision == "float16" else 3)
-    if registers > _MOST_REGISTERS:
-        return None
-    if in_registers := bool(registers + degrees.sum() / 2 <= _MOST_REGISTERS):
-        registers += degrees.sum() / 2
-    most = min(_MOST_BLOCKS, card.threads_per_sm // threads, REGISTERS_PER_SM / threads / registers)
-    fitting = (
-        n for n in range(int(most), 1, -1) if shared_bytes <= card.shared_room(graph.num_checks, n)
-    )
-    return Shape(threads, next(fitting, 1), in_registers)
+    """Edges in registers if at all possible; then enough warps, in as many blocks as can be."""
+    shapes = []
+    for threads, blocks in product(_BLOCK_THREADS, range(1, _MOST_BLOCKS + 1)):
+        if threads * blocks > card.threads_per_sm:
+            continue
+        if blocks > 1 and shared_bytes > card.shared_room(graph.num_checks, blocks):
+            continue
+        degrees = graph.variable_degrees[::threads]
+        state = len(degrees) * (2.5 if precision == "float16" else 3)
+        spare = _registers(threads * blocks) - _WORKING_REGISTERS - state
+        if spare >= 0:
+            shapes.append(Shape(threads, blocks, bool(degrees.sum() / 2 <= spare)))
+
+    def merit(shape: Shape) -> tuple[int, ...]:
+        warps = min(shape.threads * shape.blocks_per_sm // WARP, _ENOUGH_WARPS)
+        return shape.edges_in_registers, warps, shape.blocks_per_sm, -shape.threads
+
+    return max(shapes, key=merit, default=None)
+
+
+def _registers(threads_per_sm: int) -> int:
+    """For each thread. An SM has four files of 16,384, and a warp lives in one of them."""
+    return int(min(255, 16_384 // (WARP * ceil_div(threads_per_sm, 4 * WARP)) // 8 * 8))

@@ -14,6 +14,7 @@ from shotmill.decoding.gpu.layout import (
     Indices,
     Layout,
     ceil_div,
+    degree_constants,
     places,
     slot_pairs,
     starts,
@@ -24,21 +25,13 @@ from shotmill.decoding.settings import Precision
 _SEGMENT = 16
 _SEGMENT_BYTES = 4 * _SEGMENT
 _SPARE_BYTES = 16
-_HEAVIEST_LIGHT = 12  # edges of a variable whose slots wait in registers
+_GROUP = 2 * WARP
 
 
 class Shape(NamedTuple):
     threads: int
     blocks_per_sm: int
     segment_rounds: int  # segments a thread, in each tile
-
-
-class _Groups(NamedTuple):
-    """Sorted by tile. Those of padding have degree 0."""
-
-    tiles: Indices
-    degrees: Indices
-    first_words: Indices  # with the end of the last
 
 
 def tiled_layout(
@@ -66,30 +59,23 @@ def tiled_layout(
     segments = ceil_div(sizes, _SEGMENT) * real
     segments[~real] = capacity - np.bincount(part_tiles, segments).astype(np.int64)
     segment_checks = np.repeat(np.where(real, part_checks, NONE), segments)
-    padding = np.bincount(part_tiles, (segments * _SEGMENT - sizes) * real).astype(np.int64)
 
-    light = np.unique(degrees[degrees <= _HEAVIEST_LIGHT])[::-1]
-    group_words = max(2, ceil_div(int(light.max(initial=0)), 2))
-    groups, positions = _group(
-        tiles, degrees, ceil_div(padding, 2 * group_words * WARP), group_words
-    )
-    group, member = np.divmod(np.repeat(positions, degrees), WARP)
-    accesses = 2 * groups.first_words[group] + places(degrees)
+    group_tiles, group_degrees, positions = _group(tiles, degrees)
+    first_words = starts(group_degrees)
+    group, place = np.divmod(np.repeat(positions, degrees), _GROUP)
+    accesses = 2 * (first_words[group] + places(degrees)) + place % 2
     words = _words(tile_count * tile_slots) % tile_slots
     slots = place_edges(parts, accesses, segments * _SEGMENT, words)
+    table = np.full((2 * first_words[-1], WARP), tile_slots)
+    table[accesses, place // 2] = words[slots]
 
-    table = np.full((2 * groups.first_words[-1], WARP), tile_slots)
-    table[accesses, member] = words[slots]
     unused = np.repeat(segment_checks != NONE, _SEGMENT)
     unused[slots] = False
-    for tile in np.flatnonzero(padding):
-        mine = slice(tile * tile_slots, (tile + 1) * tile_slots)
-        first, end = np.searchsorted(groups.tiles, [tile, tile + 1])
-        first += np.count_nonzero(groups.degrees[first:end])
-        rows = table[2 * groups.first_words[first] : 2 * groups.first_words[end]]
-        rows[:] = np.resize(in_bank_order(words[mine][unused[mine]]), rows.shape)
+    by_tile = zip(np.split(words, tile_count), np.split(unused, tile_count), strict=True)
+    padding = [_padding(tile_words[empty]) for tile_words, empty in by_tile]
+    groups = np.column_stack([first_words[:-1] * WARP, group_degrees])
 
-    variables = np.full(len(groups.tiles) * WARP, NONE)
+    variables = np.full(len(groups) * _GROUP, NONE)
     variables[positions] = np.arange(len(positions))
     used = np.flatnonzero(segment_checks != NONE)
     tables = (
@@ -97,23 +83,21 @@ def tiled_layout(
         starts(np.bincount(segment_checks[used], minlength=graph.num_checks)),
         used[np.argsort(segment_checks[used], kind="stable")],
         _opening_rows(graph, precision, slots),
-        starts(np.bincount(groups.tiles)),
-        np.column_stack([groups.first_words[:-1], groups.degrees]),
+        np.column_stack([starts(np.bincount(group_tiles)), starts(np.array([*map(len, padding)]))]),
+        np.pad(groups, [(0, shape.threads // WARP), (0, 0)]),
         slot_pairs(table),
+        np.concatenate(padding),
     )
     return Layout(
         "tiled",
         variables=variables,
         checks=np.arange(graph.num_checks),
-        tables=tuple(each.astype(np.uint32) for each in tables),
+        tables=tuple(each.astype(np.uint32, order="C") for each in tables),
         constants={
             "TILES": tile_count,
             "SEGMENT_ROUNDS": shape.segment_rounds,
             "POSITIONS": len(variables),
-            "GROUP_WORDS": group_words,
-            "LIGHT_DEGREES": len(light),
-            "LIGHT_DEGREE": light.tolist(),
-            "HAS_HEAVY": bool(degrees[0] > _HEAVIEST_LIGHT),
+            **degree_constants(degrees),
         },
         threads=shape.threads,
         blocks_per_sm=shape.blocks_per_sm,
@@ -153,29 +137,27 @@ def _cut(
     return tiles
 
 
-def _group(
-    tiles: Indices, degrees: Indices, padding_groups: Indices, group_words: int
-) -> tuple[_Groups, Indices]:
-    """Deal each tile's variables into groups of one degree. Also returns their positions."""
+def _group(tiles: Indices, degrees: Indices) -> tuple[Indices, Indices, Indices]:
+    """Deal each tile's variables into groups of one degree, the heaviest first.
+
+    Returns each group's tile and degree, and each variable's position.
+    """
     span = degrees[0] + 1
-    keys = np.append(
-        tiles * span + degrees[0] - degrees, np.arange(len(padding_groups)) * span + degrees[0]
-    )
+    keys = tiles * span + degrees[0] - degrees
     keys, kinds, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    kinds, kind_degrees = kinds[: len(tiles)], degrees[0] - keys % span
-    sizes[kind_degrees == 0] = 0
-    counts = ceil_div(sizes, WARP)
-    counts[kind_degrees == 0] = padding_groups
+    counts = ceil_div(sizes, _GROUP)
 
     # Neighbours share checks, which leaves too few banks to choose from; so they are shuffled.
     shuffled = np.random.default_rng(0).permutation(len(tiles))
     by_kind = shuffled[np.argsort(kinds[shuffled], kind="stable")]
     positions = np.empty(len(tiles), np.int64)
-    positions[by_kind] = starts(counts)[kinds[by_kind]] * WARP + places(sizes)
+    positions[by_kind] = starts(counts)[kinds[by_kind]] * _GROUP + places(sizes)
+    return np.repeat(keys // span, counts), np.repeat(degrees[0] - keys % span, counts), positions
 
-    group_degrees = np.repeat(kind_degrees, counts)
-    words = np.where(group_degrees > 0, ceil_div(group_degrees, 2), group_words)
-    return _Groups(np.repeat(keys // span, counts), group_degrees, starts(words)), positions
+
+def _padding(words: Indices) -> NDArray[np.uint32]:
+    """A tile's slots without an edge, four to a thread. Some come twice, to fill the last."""
+    return slot_pairs(np.resize(in_bank_order(words), (4, ceil_div(len(words), 4)))).T
 
 
 def _words(count: int) -> Indices:

@@ -5,8 +5,12 @@
 //
 // As on the CPU, a check boils its messages down to two numbers and a sign, and a variable works
 // out each reply from those and from what it sent. The state is in shared memory if it fits.
-// Edge j of position v is message edge_starts[j] + v, since degrees fall with position.
+//
+// Variables and checks are both sorted by falling degree, so their edges are stored as jagged
+// diagonals, which neighbouring threads read from neighbouring words: edge j of variable v is
+// message edge_starts[j] + v, and edge k of check c is message check_edges[check_starts[k] + c].
 #include "decode.cuh"
+#include "degrees.cuh"
 
 template <int TERMS, const float (&COEFFICIENTS)[TERMS]>
 INLINE Word polynomial(Word x) {
@@ -73,7 +77,8 @@ class Direct {
     const u32* degrees;
     const u32* edge_starts;
     const u32* edge_checks;
-    const u32* check_starts;  // each check's stretch of `check_edges`
+    const u32* check_degrees;
+    const u32* check_starts;
     const u32* check_edges;
   };
 
@@ -87,7 +92,8 @@ class Direct {
     const Word mask = mask_of(1 << lane);
     for (u32 v = threadIdx.x; v < VARIABLES; v += THREADS) {
       const Word prior = from_scalar(context.variables.priors[v]), opening = encode(prior);
-      for_each_edge(v, [&](u32, Word& message) { message = blend(mask, opening, message); });
+      for (u32 j = 0, degree = __ldg(tables.degrees + v); j < degree; j++)
+        state.messages[edge_of(v, j)] = blend(mask, opening, state.messages[edge_of(v, j)]);
       if (leg == 0) state.posteriors[v] = blend(mask, prior, state.posteriors[v]);
       if constexpr (MEMORY) {
         const Schedule& schedule = context.schedule;
@@ -101,20 +107,18 @@ class Direct {
     for (u32 check = threadIdx.x; check < CHECKS; check += THREADS) {
       constexpr Word EMPTY = SUM_PRODUCT ? 0 : CAP;
       Summary summary{EMPTY | context.syndromes.signs(check), EMPTY};
+      const u32 degree = __ldg(tables.check_degrees + check);
 #pragma unroll 8
-      for (u32 i = tables.check_starts[check]; i < tables.check_starts[check + 1]; i++)
-        summary.absorb(state.messages[__ldg(tables.check_edges + i)]);
+      for (u32 k = 0; k < degree; k++)
+        summary.absorb(state.messages[__ldg(tables.check_edges + __ldg(tables.check_starts + k) + check)]);
       state.summaries[check] = summary;
     }
     __syncthreads();
     for (u32 v = threadIdx.x; v < VARIABLES; v += THREADS) {
       const Word previous = state.posteriors[v];
       Word sum = bias(from_scalar(context.variables.priors[v]), previous, state.gammas[MEMORY * v]);
-      for_each_edge(v, [&](u32 edge, Word& message) {
-        message = scaled(state.summaries[__ldg(tables.edge_checks + edge)].reply(message), scale);
-        sum = add(sum, message);
-      });
-      for_each_edge(v, [&](u32, Word& message) { message = encode(sub(sum, message)); });
+      const u32 degree = __ldg(tables.degrees + v);
+      with_degree(degree, [&]<int DEGREE>() { sum = update_variable<DEGREE>(v, degree, sum, scale); });
       state.posteriors[v] = sum;
       for_each_bit((sum ^ previous) & SIGNS, [&](int bit) {
         context.syndromes.flip(context.variables, v, lane_of_bit(bit));
@@ -140,12 +144,27 @@ class Direct {
   const Context& context;
   State& state;
 
-  template <class Body>
-  INLINE void for_each_edge(u32 v, Body body) const {
-    for (u32 j = 0, degree = __ldg(tables.degrees + v); j < degree; j++) {
-      const u32 edge = __ldg(tables.edge_starts + j) + v;
-      body(edge, state.messages[edge]);
+  INLINE u32 edge_of(u32 v, u32 j) const { return __ldg(tables.edge_starts + j) + v; }
+
+  template <int DEGREE>
+  INLINE Word update_variable(u32 v, u32 degree, Word sum, Word scale) const {
+    const auto reply = [&](u32 edge) {
+      const Summary summary = state.summaries[__ldg(tables.edge_checks + edge)];
+      return scaled(summary.reply(state.messages[edge]), scale);
+    };
+    if constexpr (DEGREE == HEAVY) {  // the replies wait in the messages' places
+      for (u32 j = 0; j < degree; j++)
+        sum = add(sum, state.messages[edge_of(v, j)] = reply(edge_of(v, j)));
+      for (u32 j = 0; j < degree; j++)
+        state.messages[edge_of(v, j)] = encode(sub(sum, state.messages[edge_of(v, j)]));
+    } else {
+      Word replies[DEGREE];
+#pragma unroll
+      for (int j = 0; j < DEGREE; j++) sum = add(sum, replies[j] = reply(edge_of(v, j)));
+#pragma unroll
+      for (int j = 0; j < DEGREE; j++) state.messages[edge_of(v, j)] = encode(sub(sum, replies[j]));
     }
+    return sum;
   }
 };
 

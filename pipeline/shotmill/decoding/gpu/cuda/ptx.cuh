@@ -59,6 +59,10 @@ INLINE float from_f16(u16 h) {
   return x;
 }
 
+INLINE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
 // These two keep the compiler from lifting work out of a loop into registers that we lack.
 INLINE void forget_value(u32& x) { asm volatile("" : "+r"(x)); }
 

@@ -8,14 +8,22 @@
 // rows' replies into shared memory, updates the tile's variables there as the resident design
 // does, and compresses their messages into segments again.
 //
-// A warp takes a group of 32 variables of one degree at a time. Slots without an edge must hold
-// ABSENT when they are compressed, and are listed as groups too, of degree 0.
+// A warp takes a group of 64 variables of one degree at a time: two neighbouring positions a
+// thread, which halves the bookkeeping and doubles the loads in flight. Slots without an edge must
+// hold ABSENT when they are compressed, and each tile has a list of them.
 #include "decode.cuh"
+#include "degrees.cuh"
 
 constexpr int SEGMENT = 16;
 constexpr int TILE_SEGMENTS = SEGMENT_ROUNDS * THREADS;
 constexpr int SEGMENTS = TILES * TILE_SEGMENTS;
 constexpr int WARPS = THREADS / WARP;
+constexpr int GROUP = 2 * WARP;
+
+template <class T>
+struct alignas(2 * sizeof(T)) Two {
+  T of[2];
+};
 
 // What a check replies in one iteration.
 struct alignas(16) Row {
@@ -40,7 +48,7 @@ struct Scratch {
   Minima minima[SEGMENTS];
   Word signs[SEGMENTS];    // a bit a place and lane, from the sign bit down
   Word holders[SEGMENTS];  // likewise: the places whose magnitude is the smallest
-  Word posteriors[POSITIONS];
+  alignas(8) Word posteriors[POSITIONS];
   Word gammas[MEMORY ? POSITIONS : 1];  // of the lanes that are past their first leg
 };
 static_assert(sizeof(Scratch) <= SCRATCH_BYTES);
@@ -52,9 +60,10 @@ class Tiled {
     const u32* check_starts;    // each check's stretch of `check_segments`
     const u32* check_segments;
     const Row* opening_rows;  // the rows that the priors make
-    const u32* tile_groups;   // where each tile's groups start
-    const uint2* groups;      // {its first word in `slots` / WARP, its degree}
-    const u32* slots;         // 16-bit, two to a word; a group's words are WARP apart
+    const uint2* tile_starts;  // of its groups, and of its padding
+    const uint2* groups;       // {its first word in `slots`, its degree}
+    const u32* slots;          // a word an edge: a slot for each of a thread's two variables
+    const uint2* padding;      // four 16-bit slots each
   };
 
   INLINE Tiled(const Tables& tables, const Context& context)
@@ -81,15 +90,16 @@ class Tiled {
 #pragma unroll 1
     for (int tile = 0; tile < TILES; tile++) {
       bool used[SEGMENT_ROUNDS];
-      const u32 first = tables.tile_groups[tile] + threadIdx.x / WARP;
-      const u32 end = tables.tile_groups[tile + 1];
-      const Group group = fetch_group(first, describe(first, end));
+      const uint2 begin = __ldg(tables.tile_starts + tile), end = __ldg(tables.tile_starts + tile + 1);
+      prefetch_groups(begin.x, end.x);
+      const uint2 first_group = __ldg(tables.groups + begin.x + threadIdx.x / WARP);
 #pragma unroll
       for (int r = 0; r < SEGMENT_ROUNDS; r++)
         if ((used[r] = packed[r].check != NONE)) expand(tile, r, packed[r]);
       if (tile + 1 < TILES) fetch_segments(tile + 1, packed);
       __syncthreads();
-      update_groups(group, first, end);
+      reset_padding(begin.y, end.y);
+      update_groups(begin.x, end.x, first_group);
       __syncthreads();
 #pragma unroll
       for (int r = 0; r < SEGMENT_ROUNDS; r++)
@@ -113,16 +123,10 @@ class Tiled {
   }
 
  private:
-  // Device memory is slow to answer, so each of these is loaded a step before it is needed.
+  // Device memory is slow to answer, so this is loaded a tile before it is needed.
   struct Packed {
     u32 check;
     Word signs;
-  };
-  struct Group {
-    uint2 description;
-    u32 slots[GROUP_WORDS];
-    Scalar prior;
-    Word posterior, gamma;
   };
 
   const Tables& tables;
@@ -214,71 +218,85 @@ class Tiled {
     state.holders[segment] = holders;
   }
 
-  INLINE uint2 describe(u32 group, u32 end) const {
-    return group < end ? tables.groups[group] : make_uint2(0, NONE);
+  INLINE void reset_padding(u32 begin, u32 end) const {
+    for (u32 i = begin + threadIdx.x; i < end; i += THREADS) {
+      const uint2 four = __ldg(tables.padding + i);
+      shared_word<0>(four.x) = shared_word<1>(four.x) = ABSENT;
+      shared_word<0>(four.y) = shared_word<1>(four.y) = ABSENT;
+    }
   }
 
-  INLINE Group fetch_group(u32 index, uint2 description) const {
-    Group group{description};
-    const u32 degree = description.y, position = index * WARP + threadIdx.x % WARP;
-    if (degree == NONE) return group;
-    const u32* slots = tables.slots + u64(description.x) * WARP + threadIdx.x % WARP;
-#pragma unroll
-    for (int w = 0; w < GROUP_WORDS; w++)
-      if (2 * w < degree || degree == 0) group.slots[w] = __ldg(slots + w * WARP);
-    group.prior = __ldg(context.variables.priors + position);
-    group.posterior = state.posteriors[position];
-    if (MEMORY && later) group.gamma = state.gammas[position];
-    return group;
+  // Brings the groups' state into the L2 cache while their replies are being expanded.
+  INLINE void prefetch_groups(u32 begin, u32 end) const {
+    constexpr int LINE = 32;  // words
+    for (u32 at = begin * GROUP + threadIdx.x * LINE; at < end * GROUP; at += THREADS * LINE) {
+      ptx::prefetch(state.posteriors + at);
+      if (MEMORY && later) ptx::prefetch(state.gammas + at);
+    }
   }
 
-  INLINE void update_groups(Group group, u32 index, u32 end) const {
-    uint2 upcoming = describe(index + WARPS, end);
+  // `group` describes this warp's first. The table has room for a look past its end.
+  INLINE void update_groups(u32 begin, u32 end, uint2 group) const {
+    const Word gamma0 = from_float(context.schedule.gamma0);
 #pragma unroll 1
-    for (; index < end; index += WARPS) {
-      const Group next = fetch_group(index + WARPS, upcoming);
-      upcoming = describe(index + 2 * WARPS, end);
-      update_group(group, index * WARP + threadIdx.x % WARP);
-      group = next;
+    for (u32 index = begin + threadIdx.x / WARP; index < end; index += WARPS) {
+      const u32* slots = tables.slots + group.x + threadIdx.x % WARP;
+      const u32 degree = group.y, position = index * GROUP + threadIdx.x % WARP * 2;
+      group = __ldg(tables.groups + index + WARPS);
+
+      const auto priors = *reinterpret_cast<const Two<Scalar>*>(context.variables.priors + position);
+      auto& posteriors = *reinterpret_cast<Two<Word>*>(state.posteriors + position);
+      Two<Word> previous = posteriors, gammas{}, sums;
+      if (MEMORY && later) gammas = *reinterpret_cast<Two<Word>*>(state.gammas + position);
+      const auto start_sums = [&] {
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+          const Word prior = from_scalar(priors.of[i]);
+          previous.of[i] = blend(fresh, prior, previous.of[i]);
+          sums.of[i] = bias(prior, previous.of[i], blend(later, gammas.of[i], gamma0));
+        }
+      };
+      with_degree(degree, [&]<int DEGREE>() {
+        if constexpr (DEGREE == HEAVY) update_heavy(slots, degree, sums, start_sums);
+        else update_light<DEGREE>(slots, sums, start_sums);
+      });
+      posteriors = sums;
+
+      // A position with no variable works on a spare slot after the tile, and has no checks.
+      const Word flips = (sums.of[0] ^ previous.of[0]) & SIGNS | ((sums.of[1] ^ previous.of[1]) & SIGNS) >> 1;
+      for_each_bit(flips, [&](int bit) {
+        context.syndromes.flip(context.variables, position + 1 - bit % 2, lane_of_bit(bit));
+      });
     }
   }
 
-  // A thread with no variable works on a spare slot after the tile, and has no checks to flip.
-  INLINE void update_group(const Group& group, u32 position) const {
-    const u32 degree = group.description.y;
-    if (degree == 0) {
-      for (const u32 pair : group.slots) shared_word<0>(pair) = shared_word<1>(pair) = ABSENT;
-      return;
-    }
-    const Word prior = from_scalar(group.prior), previous = blend(fresh, prior, group.posterior);
-    Word sum = bias(prior, previous, blend(later, group.gamma, from_float(context.schedule.gamma0)));
-    unrolled<0, LIGHT_DEGREES>([&]<int CASE>() {
-      if (constexpr int DEGREE = LIGHT_DEGREE[CASE]; degree == DEGREE)
-        sum = update_light<DEGREE>(group, sum);
+  // The sums are started late, so that all of a group's loads are under way before any is awaited.
+  template <int DEGREE, class Start>
+  INLINE static void update_light(const u32* slots, Two<Word>& sums, Start start_sums) {
+    u32 pairs[DEGREE];
+#pragma unroll
+    for (int j = 0; j < DEGREE; j++) pairs[j] = __ldg(slots + j * WARP);
+    start_sums();
+    unrolled<0, 2>([&]<int WHICH>() {
+      Word replies[DEGREE], &sum = sums.of[WHICH];
+#pragma unroll
+      for (int j = 0; j < DEGREE; j++) replies[j] = shared_word<WHICH>(pairs[j]);
+      for (const Word reply : replies) sum = add(sum, reply);
+#pragma unroll
+      for (int j = 0; j < DEGREE; j++) shared_word<WHICH>(pairs[j]) = sub(sum, replies[j]);
     });
-    if (HAS_HEAVY && degree > 2 * GROUP_WORDS) sum = update_heavy(group, sum);
-    state.posteriors[position] = sum;
-    for_each_bit((sum ^ previous) & SIGNS, [&](int bit) {
-      context.syndromes.flip(context.variables, position, lane_of_bit(bit));
-    });
-  }
-
-  template <int DEGREE>
-  INLINE static Word update_light(const Group& group, Word sum) {
-    Word replies[DEGREE];
-    unrolled<0, DEGREE>([&]<int J>() { replies[J] = shared_word<J % 2>(group.slots[J / 2]); });
-    for (const Word reply : replies) sum = add(sum, reply);
-    unrolled<0, DEGREE>([&]<int J>() { shared_word<J % 2>(group.slots[J / 2]) = sub(sum, replies[J]); });
-    return sum;
   }
 
   // For a degree too high for its slots and replies to wait in registers.
-  INLINE Word update_heavy(const Group& group, Word sum) const {
-    const u32* slots = tables.slots + u64(group.description.x) * WARP + threadIdx.x % WARP;
-    const auto slot = [&](u32 j) -> Word& { return shared_word<0>(slots[j / 2 * WARP] >> j % 2 * 16); };
-    for (u32 j = 0; j < group.description.y; j++) sum = add(sum, slot(j));
-    for (u32 j = 0; j < group.description.y; j++) slot(j) = sub(sum, slot(j));
-    return sum;
+  template <class Start>
+  INLINE static void update_heavy(const u32* slots, u32 degree, Two<Word>& sums, Start start_sums) {
+    start_sums();
+    unrolled<0, 2>([&]<int WHICH>() {
+      const auto slot = [&](u32 j) -> Word& { return shared_word<WHICH>(slots[j * WARP]); };
+      Word& sum = sums.of[WHICH];
+      for (u32 j = 0; j < degree; j++) sum = add(sum, slot(j));
+      for (u32 j = 0; j < degree; j++) slot(j) = sub(sum, slot(j));
+    });
   }
 };
 

@@ -9,7 +9,7 @@ struct Schedule {
 
 // A variable's checks: the first six here, in one load, and the rest in `Variables::more_checks`.
 struct alignas(32) CheckList {
-  u32 first[6];  // NONE past the variable's degree
+  u32 first[6];  // past the variable's degree, a spare bit: that is quicker than a branch
   u32 more_begin, more_end;
 };
 
@@ -27,7 +27,7 @@ struct Variables {
 // changes, which is rare, toggles its checks in the residual.
 struct Syndromes {
   u32 fired[LANES][CHECK_WORDS];
-  u32 residual[LANES][CHECK_WORDS];
+  u32 residual[LANES][CHECK_WORDS + 1];
 
   // Sign bits, set in the lanes where the check's detector fired.
   INLINE Word signs(u32 check) const {
@@ -36,9 +36,7 @@ struct Syndromes {
 
   INLINE void flip(const Variables& variables, u32 position, int lane) {
     const CheckList checks = variables.checks[position];
-#pragma unroll
-    for (int i = 0; i < 6; i++)
-      if (checks.first[i] != NONE) toggle_bit(residual[lane], checks.first[i]);
+    for (const u32 check : checks.first) toggle_bit(residual[lane], check);
 #pragma unroll 1
     for (u32 i = checks.more_begin; i < checks.more_end; i++)
       toggle_bit(residual[lane], variables.more_checks[i]);
