@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import stim
+from distributed import LocalCluster
+from scipy.stats import binomtest
 
-from shotmill import Model, memory_circuit
+from shotmill import Model, Sweep, memory_circuit
 from shotmill.decoding.gpu.layout import Card
 
 ROOT = Path(__file__).parents[1]
@@ -65,3 +67,32 @@ def ragged_model(seed=0):
 def assert_same_answers(found, expected):
     for field, values in vars(expected).items():
         np.testing.assert_array_equal(getattr(found, field), values, err_msg=field)
+
+
+def significantly_worse(ours_failed, theirs_failed):
+    """McNemar's exact test at 1%, on the same shots."""
+    only_ours = int((ours_failed & ~theirs_failed).sum())
+    differing = int((ours_failed != theirs_failed).sum())
+    return differing > 0 and binomtest(only_ours, differing, alternative="greater").pvalue < 0.01
+
+
+def small_sweep(stop, *, p=(0.01,), decoders=None, seed=0):
+    problems = {"code": "surface", "distance": 3, "p": p}
+    decoders = decoders or [{"kind": "min_sum", "precision": "float32"}]
+    return Sweep(seed=seed, stop=stop, problems=[problems], decoders=decoders)
+
+
+def counts_of(dataset):
+    """All of a dataset that must not depend on how it was run."""
+    counts = dataset.drop_vars("seconds").sortby("id")
+    return {name: values.values.tolist() for name, values in counts.items()}
+
+
+def open_cluster(workers):
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    )

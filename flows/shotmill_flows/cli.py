@@ -4,6 +4,7 @@ import shlex
 import signal
 import sys
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -20,6 +21,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 Backend = Annotated[
     Literal["auto", "cpu", "gpu"], typer.Option(help="Where to decode. Auto prefers GPUs.")
 ]
+ShotFormat = Literal["01", "b8", "r8", "ptb64", "hits", "dets"]
 
 
 def _print_version(wanted: bool) -> None:
@@ -88,6 +90,47 @@ def show(
 
 
 @app.command()
+def decode(
+    dem: Annotated[Path | None, typer.Option(help="The detector error model.")] = None,
+    circuit: Annotated[Path | None, typer.Option(help="Or the circuit.")] = None,
+    source: Annotated[
+        Path | None, typer.Option("--in", help="Detection events. The default is stdin.")
+    ] = None,
+    source_format: Annotated[ShotFormat, typer.Option("--in_format")] = "01",
+    appended: Annotated[
+        bool,
+        typer.Option(
+            "--in_includes_appended_observables",
+            help="Each shot ends with its true observables, so errors are counted.",
+        ),
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="Predicted observables. The default is stdout.")
+    ] = None,
+    out_format: Annotated[ShotFormat, typer.Option("--out_format")] = "01",
+    decoder: Annotated[
+        str, typer.Option(help='A kind, a table such as {kind="relay", solutions=5}, or a .toml.')
+    ] = "relay",
+    backend: Backend = "auto",
+) -> None:
+    """Decode recorded shots, in Stim's formats."""
+    from shotmill import Decoder, Model
+    from shotmill_flows.recorded import decode_file, parse_decoder
+
+    settings = parse_decoder(decoder)
+    if dem and not circuit:
+        model = Model.from_dem(dem)
+    elif circuit and not dem:
+        model = Model.from_circuit(circuit)
+    else:
+        raise ShotmillError("give either --dem or --circuit")
+    ready = Decoder(model, settings, backend=backend)
+    summary = decode_file(ready, source, source_format, out, out_format, appended=appended)
+    errors = f", {summary.errors:,} errors" if appended else ""
+    print(f"{summary.shots:,} shots{errors}, {summary.unconverged:,} unconverged", file=sys.stderr)
+
+
+@app.command()
 def doctor() -> None:
     """Check what is installed and which devices can decode."""
     from shotmill_flows.doctor import examine
@@ -103,5 +146,5 @@ def doctor() -> None:
 def main() -> None:
     try:
         app()
-    except (ShotmillError, OSError) as error:
+    except (ShotmillError, OSError, MemoryError) as error:
         sys.exit(f"error: {error}")

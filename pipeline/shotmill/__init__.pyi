@@ -1,9 +1,15 @@
 from .decoding.decoder import Decoder as Decoder
 from .decoding.decoder import DecodeResult as DecodeResult
+from .decoding.for_sinter import SinterDecoder as SinterDecoder
+from .decoding.for_sinter import SinterSampler as SinterSampler
+from .decoding.for_sinter import sinter_decoders as sinter_decoders
 from .decoding.settings import Cascade as Cascade
 from .decoding.settings import MinSum as MinSum
 from .decoding.settings import Relay as Relay
+from .decoding.settings import Sinter as Sinter
 from .decoding.settings import SumProduct as SumProduct
+from .engine.replay import Replay as Replay
+from .engine.replay import replay as replay
 from .engine.run import collect as collect
 from .engine.spec import BuiltIn as BuiltIn
 from .engine.spec import Files as Files

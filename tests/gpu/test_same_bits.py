@@ -18,7 +18,7 @@ DESIGNS = {
     "resident, tables in memory": lambda *given: resident.resident_layout(
         *given, resident.Shape(64, 1, edges_in_registers=False)
     ),
-    "tiled": lambda *given: tiled.tiled_layout(*given, tiled.Shape(64, 1, 2)),
+    "tiled": lambda *given: tiled.tiled_layout(*given, tiled.Shape(64, 1, 1)),
     "direct": lambda graph, _, card: direct.direct_layout(graph, card),
     "direct, off chip": lambda graph, _, card: direct.direct_layout(
         graph, card._replace(shared_per_block=0)

@@ -32,6 +32,13 @@ class Recipe:
         graphs = {which: Graph.of(model, which) for which in {s.detectors for s in stages}}
         return cls(stages, graphs, model.num_detectors, model.num_observables)
 
+    @property
+    def num_edges(self) -> int:
+        return sum(graph.num_edges for graph in self.graphs.values())
+
+    def build(self, backend: Backend) -> Chain:
+        return Chain(self, backend, Extras())
+
 
 def parts(count: int, shot_bytes: int, backend: Backend) -> Iterator[slice]:
     """Cut `count` shots into equal parts that fit the backend's workspace.

@@ -10,12 +10,12 @@ from typing import Literal, NamedTuple, TypeVar, get_args
 import pynvml
 
 from shotmill.decoding.backend import Backend
-from shotmill.decoding.settings import Cascade, Precision, Settings, SumProduct
+from shotmill.decoding.settings import Cascade, Precision, Settings, Sinter, SumProduct
 from shotmill.errors import ShotmillError
 
 BackendName = Literal["cpu", "gpu"]
 BackendChoice = Literal["auto", "cpu", "gpu"]
-S = TypeVar("S", bound=Settings)
+S = TypeVar("S", bound=Settings | Sinter)
 
 # The first is what "auto" means.
 PRECISIONS: dict[BackendName, tuple[Precision, ...]] = {
@@ -118,6 +118,8 @@ def open_backend(name: BackendName, *, threads: int = 1) -> Backend:
 
 def with_precision(settings: S, backend: BackendName) -> S:
     """The settings with every "auto" precision resolved, and each checked against the backend."""
+    if isinstance(settings, Sinter):
+        return settings
     if isinstance(settings, Cascade):
         stages = tuple(with_precision(stage, backend) for stage in settings.stages)
         return settings.model_copy(update={"stages": stages})

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shotmill.decoding.backend import Backend, Extras
-from shotmill.decoding.chain import Chain, Recipe, parts
+from shotmill.decoding.backend import Backend
+from shotmill.decoding.baseline import BaselineRecipe
+from shotmill.decoding.chain import Recipe, parts
 from shotmill.decoding.sampling import ShotSource, split_row
 from shotmill.decoding.tally import OBSERVABLE_ERRORS
 
@@ -19,7 +20,7 @@ class Job:
     """What a worker is sent for a point."""
 
     source: ShotSource
-    recipe: Recipe
+    recipe: Recipe | BaselineRecipe
 
 
 class BlockCounts(NamedTuple):
@@ -31,8 +32,8 @@ class Experiment:
     def __init__(self, job: Job, backend: Backend) -> None:
         self._backend, self._recipe = backend, job.recipe
         self._sample = job.source.sampler(backend)
-        self._chain = Chain(job.recipe, backend, Extras())
-        self.num_edges = sum(graph.num_edges for graph in job.recipe.graphs.values())
+        self._chain = job.recipe.build(backend)
+        self.num_edges = job.recipe.num_edges
 
     def run(self, bounds: NDArray[np.int64]) -> BlockCounts:
         """Count the blocks of shots that lie between neighbouring `bounds`."""

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from scipy.special import logit
 
 from shotmill.decoding.bits import word_count
-from shotmill.decoding.settings import Detectors
+from shotmill.decoding.phi import SERIES
+from shotmill.decoding.settings import Detectors, Precision
+from shotmill.errors import ShotmillError
 from shotmill.problems.matrices import BitMatrix, parity
 from shotmill.problems.model import Model
 
@@ -56,8 +58,7 @@ class Graph:
         detectors = np.arange(model.num_detectors)
         if which == "basis":
             detectors, model = model.basis_detectors, model.basis_model
-        assumed = model.priors > 0.5
-        doubt = np.minimum(model.priors, 1 - model.priors)
+        assumed, doubt = model.likely, model.doubt
         degrees = np.diff(model.checks.indptr)
         faults = np.flatnonzero((doubt > 0) & (degrees > 0))
         faults = faults[np.argsort(-degrees[faults], kind="stable")]
@@ -95,7 +96,7 @@ class Graph:
     @cached_property
     def weights(self) -> NDArray[np.int64]:
         """The cost of each variable in an answer. Integers add to the same sum in any order."""
-        return np.rint(-self.log_odds / _WEIGHT_UNIT).astype(np.int64)
+        return np.array(np.rint(-self.log_odds / _WEIGHT_UNIT), np.int64)
 
     @cached_property
     def observable_words(self) -> NDArray[np.uint32]:
@@ -105,6 +106,14 @@ class Graph:
         np.bitwise_or.at(words, (variables, rows // 32), (1 << rows % 32).astype(np.uint32))
         return words
 
-    def priors(self, precision: DTypeLike) -> NDArray[np.floating]:
-        """`log_odds`, rounded. That of a fair coin is kept just below zero."""
-        return np.minimum(self.log_odds.astype(precision), -np.finfo(precision).tiny)
+    def priors(self, precision: Precision, *, sum_product: bool = False) -> NDArray[np.floating]:
+        """`log_odds`, rounded. Each is below zero, and small enough for a message to outweigh."""
+        strongest = SERIES[precision].most if sum_product else MESSAGE_CAP[precision]
+        return np.clip(self.log_odds, -0.9 * strongest, -np.finfo(precision).tiny).astype(precision)
+
+    def too_large(self, what: str, needed: float, free: float, memory: str) -> ShotmillError:
+        return ShotmillError(
+            f"{what} on this model ({self.num_checks:,} detectors, {self.num_edges:,} edges) "
+            f"needs {needed / 2**30:.2f} GiB of {memory}, and {free / 2**30:.2f} GiB is free. "
+            'Free some, or decode less: fewer rounds, or detectors="basis".'
+        )

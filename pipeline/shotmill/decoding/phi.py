@@ -6,7 +6,7 @@ differently, so both backends work φ out from the same steps, and agree to the 
 1. x = k ln 2 + r, and eˣ − 1 = 2ᵏ (eʳ − 1) + (2ᵏ − 1), with eʳ − 1 from its Taylor series.
 2. For y = 2 / (eˣ − 1), 1 + y = 2ʲ (1 + f), and ln(1 + y) = j ln 2 + 2 atanh(f / (f + 2)).
 
-Neither step cancels, so φ keeps its relative accuracy for priors as small as 1e-34 in float32.
+Neither step cancels, so φ keeps its relative accuracy for priors as small as 1e-31 in float32.
 """
 
 import math

@@ -32,7 +32,7 @@ class FaultTables(NamedTuple):
     """A draw `u` picks the first entry of a threshold table that is at least `u`."""
 
     hit_thresholds: NDArray[np.uint64]  # entry k stands for fewest_hits + k hits
-    fault_thresholds: NDArray[np.uint64]
+    fault_thresholds: NDArray[np.uint64]  # an entry for each fault that is in any doubt
     guide: NDArray[np.uint32]  # draws with top bits b pick from guide[b] to guide[b + 1]
     target_starts: NDArray[np.uint32]
     targets: NDArray[np.uint32]  # the bits of a shot's row that each fault flips
@@ -49,10 +49,10 @@ class FaultTables(NamedTuple):
             "csc",
         )
         blank = np.zeros(32 * row_words(model.num_detectors, model.num_observables), np.bool_)
-        blank[: symptoms.shape[0]] = parity(symptoms, model.priors > 0.5)
+        blank[: symptoms.shape[0]] = parity(symptoms, model.likely)
 
-        doubt = np.minimum(model.priors, 1 - model.priors)
-        symptoms, doubt = symptoms[:, doubt > 0], doubt[doubt > 0]
+        uncertain = np.flatnonzero(model.doubt)
+        symptoms, doubt = symptoms[:, uncertain], model.doubt[uncertain]
         rates = np.cumsum(-np.log1p(np.maximum(-2 * doubt, _LEAST_BIAS - 1)) / 2)
         mean = rates[-1] if len(rates) else 0.0
         spread = 10 * np.sqrt(mean) + 20 if mean else 0  # leaves out less than 2^-64

@@ -1,8 +1,8 @@
 """What a decoder is asked to do. The same classes are the Python API, the TOML and the form."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import Field, TypeAdapter, model_validator
 
 from shotmill.strict import Count, Strict
 
@@ -18,7 +18,7 @@ Gamma = Annotated[float, Field(ge=-1, le=1)]
 
 class _Decoder(Strict):
     name: str | None = Field(
-        None, min_length=1, description="A label for the results. The default is the kind."
+        default=None, min_length=1, description="A label for the results. The default is the kind."
     )
 
     @property
@@ -38,22 +38,23 @@ class _Decoder(Strict):
 
 class _Propagation(_Decoder):
     detectors: Detectors = Field(
-        "all", description="Decode every detector, or only those in the memory's own basis."
+        default="all", description="Decode every detector, or only those in the memory's own basis."
     )
     osd_order: Annotated[Count, Field(ge=0, le=1000)] | None = Field(
-        None,
+        default=None,
         description="Ordered statistics for the shots that BP gives up on: 0 is OSD-0, and more "
         "is the combination sweep of that order.",
     )
     osd_ranking: Literal["final", "lowest"] = Field(
-        "final",
+        default="final",
         description="Whether OSD sorts faults by their final posterior or by their lowest so far.",
     )
     precision: Literal["auto"] | Precision = Field(
-        "auto", description="Auto is float16 on a GPU and float32 on a CPU."
+        default="auto", description="Auto is float16 on a GPU and float32 on a CPU."
     )
     early_exit: bool = Field(
-        True, description="Stop as soon as the syndrome is explained, not after every iteration."
+        default=True,
+        description="Stop as soon as the syndrome is explained, not after every iteration.",
     )
 
     @model_validator(mode="after")
@@ -67,9 +68,10 @@ class MinSum(_Propagation):
     """Min-sum belief propagation, with the flooding schedule."""
 
     kind: Literal["min_sum"] = "min_sum"
-    max_iterations: Iterations = Field(100, description="Give up after this many.")
+    max_iterations: Iterations = Field(default=100, description="Give up after this many.")
     scale: Annotated[float, Field(gt=0, le=1)] | Literal["adaptive"] = Field(
-        1.0, description="Multiplies each check's messages. Adaptive is 1 - 2^-t in iteration t."
+        default=1.0,
+        description="Multiplies each check's messages. Adaptive is 1 - 2^-t in iteration t.",
     )
 
     @property
@@ -81,8 +83,10 @@ class SumProduct(_Propagation):
     """Sum-product belief propagation, with the flooding schedule."""
 
     kind: Literal["sum_product"] = "sum_product"
-    max_iterations: Iterations = Field(100, description="Give up after this many.")
-    precision: Literal["auto", "float32", "float64"] = Field("auto", description="Auto is float32.")
+    max_iterations: Iterations = Field(default=100, description="Give up after this many.")
+    precision: Literal["auto", "float32", "float64"] = Field(
+        default="auto", description="Auto is float32."
+    )
 
     @property
     def most_iterations(self) -> int:
@@ -93,14 +97,21 @@ class Relay(_Propagation):
     """Relay-BP (Müller et al., arXiv:2506.01779): legs of min-sum with disordered memory."""
 
     kind: Literal["relay"] = "relay"
-    gamma0: Gamma = Field(0.125, description="Every fault's memory strength in the first leg.")
-    gamma_min: Gamma = Field(-0.24, description="The least memory strength in later legs.")
-    gamma_max: Gamma = Field(0.66, description="The greatest memory strength in later legs.")
-    first_iterations: Iterations = Field(80, description="The length of the first leg.")
-    legs: Annotated[Count, Field(ge=0)] = Field(300, description="How many legs may follow it.")
-    leg_iterations: Iterations = Field(60, description="The length of each of those.")
+    gamma0: Gamma = Field(
+        default=0.125, description="Every fault's memory strength in the first leg."
+    )
+    gamma_min: Gamma = Field(default=-0.24, description="The least memory strength in later legs.")
+    gamma_max: Gamma = Field(
+        default=0.66, description="The greatest memory strength in later legs."
+    )
+    first_iterations: Iterations = Field(default=80, description="The length of the first leg.")
+    legs: Annotated[Count, Field(ge=0)] = Field(
+        default=300, description="How many legs may follow it."
+    )
+    leg_iterations: Iterations = Field(default=60, description="The length of each of those.")
     solutions: Annotated[Count, Field(ge=1, le=MAX_ITERATIONS)] = Field(
-        1, description="Stop once this many legs have converged, and keep the likeliest answer."
+        default=1,
+        description="Stop once this many legs have converged, and keep the likeliest answer.",
     )
 
     @property
@@ -114,6 +125,8 @@ class Relay(_Propagation):
         return self
 
 
+T = TypeVar("T")
+Tagged = Annotated[T, Field(discriminator="kind")]
 Stage = MinSum | SumProduct | Relay
 
 
@@ -121,7 +134,7 @@ class Cascade(_Decoder):
     """Decoders tried in order, each on the shots that the one before left unconverged."""
 
     kind: Literal["cascade"] = "cascade"
-    stages: tuple[Annotated[Stage, Field(discriminator="kind")], ...] = Field(
+    stages: tuple[Tagged[Stage], ...] = Field(
         min_length=1, max_length=MAX_STAGES, description="The decoders, cheapest first."
     )
 
@@ -130,8 +143,33 @@ class Cascade(_Decoder):
         return sum(stage.most_iterations for stage in self.stages)
 
 
+class Sinter(_Decoder):
+    """One of sinter's decoders, as a baseline in a sweep. It is given the same shots as ours."""
+
+    kind: Literal["sinter"] = "sinter"
+    decoder: str = Field(description="sinter's name for it, such as pymatching; also the label.")
+    module_function: str | None = Field(
+        default=None,
+        description="For a decoder that is not built into sinter: a function, as module:name, "
+        "that returns decoders by name.",
+    )
+
+    @property
+    def most_iterations(self) -> int:
+        return 0
+
+
 Settings = Stage | Cascade
 
 
-def stages_of(settings: Settings) -> tuple[Stage, ...]:
+def stages_of(settings: Settings | Sinter) -> tuple[Stage, ...]:
+    if isinstance(settings, Sinter):
+        return ()
     return settings.stages if isinstance(settings, Cascade) else (settings,)
+
+
+def settings_from_json(text: str) -> Settings | Sinter:
+    return _ANY.validate_json(text)
+
+
+_ANY: TypeAdapter[Settings | Sinter] = TypeAdapter(Tagged[Settings | Sinter])

@@ -6,7 +6,7 @@ from shotmill.decoding.settings import MAX_ITERATIONS, MAX_STAGES
 
 # The least iteration count of each bin: every count up to 16, then four bins to a doubling.
 ITERATION_BINS = np.concatenate(
-    [np.arange(1, 16), *(np.arange(4, 8) << n for n in range(2, MAX_ITERATIONS.bit_length() - 2))]
+    [np.arange(16), *(np.arange(4, 8) << n for n in range(2, MAX_ITERATIONS.bit_length() - 2))]
 ).astype(np.int32)
 
 ERRORS, UNCONVERGED, ITERATIONS = range(3)

@@ -31,8 +31,8 @@ class Dispatcher:
 
     def __init__(self, client: Client, backend: BackendName, job: Callable[[str], Job]) -> None:
         self._client, self._backend, self._job = client, backend, job
-        self._out: dict[Future, _Order] = {}
-        self._done: SimpleQueue[Future] = SimpleQueue()
+        self._out: dict[Future[Batch | None], _Order] = {}
+        self._done: SimpleQueue[Future[Batch | None]] = SimpleQueue()
         self._told: defaultdict[str, set[str]] = defaultdict(set)  # who has each point's job
         self._workers: list[str] = []
         self._listed = -_ROSTER_SECONDS

@@ -7,7 +7,7 @@ import numpy as np
 
 from shotmill.decoding import tally
 from shotmill.decoding.experiment import FAILED_SHOTS_KEPT, BlockCounts
-from shotmill.decoding.settings import Settings, stages_of
+from shotmill.decoding.settings import Settings, Sinter, stages_of
 from shotmill.engine.blocks import block_edges, round_up
 from shotmill.engine.spec import Stop
 from shotmill.results import schema
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     device: str
 
 
-def _columns(settings: Settings, observables: int) -> dict[str, int]:
+def _columns(settings: Settings | Sinter, observables: int) -> dict[str, int]:
     """For each counter of the store that a tally feeds, the tally's column."""
     bins = tally.ITERATION_BINS[settings.most_iterations >= tally.ITERATION_BINS].tolist()
     columns = {
@@ -32,7 +32,7 @@ def _columns(settings: Settings, observables: int) -> dict[str, int]:
         schema.ITERATIONS.name: tally.ITERATIONS,
     }
     for variable, first, indices in (
-        (schema.STAGE_SHOTS, tally.LAST_STAGE, range(len(stages_of(settings)))),
+        (schema.STAGE_SHOTS, tally.LAST_STAGE, range(len(stages_of(settings)) or 1)),
         (schema.ITERATION_HISTOGRAM, tally.HISTOGRAM, bins),
         (schema.OBSERVABLE_ERRORS, tally.OBSERVABLE_ERRORS, range(observables)),
     ):
@@ -43,7 +43,7 @@ def _columns(settings: Settings, observables: int) -> dict[str, int]:
 _FAILURES = [schema.FAILED_SHOTS.counter(index) for index in range(FAILED_SHOTS_KEPT)]
 
 
-def counter_names(settings: Settings, observables: int) -> list[str]:
+def counter_names(settings: Settings | Sinter, observables: int) -> list[str]:
     return [
         schema.SHOTS.name,
         schema.MICROSECONDS.name,
@@ -56,7 +56,7 @@ class Ledger:
     """Always covers shots 0 to `shots` − 1, with no gap."""
 
     def __init__(
-        self, stop: Stop, settings: Settings, observables: int, stored: Mapping[str, int]
+        self, stop: Stop, settings: Settings | Sinter, observables: int, stored: Mapping[str, int]
     ) -> None:
         self.stop = stop
         self.shots = stored.get(schema.SHOTS.name, 0)

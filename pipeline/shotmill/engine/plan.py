@@ -1,4 +1,4 @@
-"""From a sweep to its points. Whatever can be wrong with it is found here, and nothing is written."""
+"""From a sweep to its points. Whatever is wrong with it is found here, before any writing."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from cachetools import LRUCache
-from pydantic import TypeAdapter
 
+from shotmill.decoding.baseline import BaselineRecipe
 from shotmill.decoding.chain import Recipe
 from shotmill.decoding.devices import BackendName, with_precision
 from shotmill.decoding.experiment import Job
 from shotmill.decoding.sampling import shot_source
-from shotmill.decoding.settings import Settings, stages_of
+from shotmill.decoding.settings import Settings, Sinter, settings_from_json, stages_of
 from shotmill.engine.ledger import Ledger, counter_names
 from shotmill.engine.problems import Problem, list_problems
 from shotmill.engine.spec import Sweep
@@ -35,7 +35,7 @@ class Point:
 
     id: str
     problem: Problem
-    settings: Settings
+    settings: Settings | Sinter
     labels: Mapping[str, Any]
 
     @property
@@ -52,7 +52,7 @@ class Plan:
 
     def __init__(self, sweep: Sweep, backend: BackendName, stored: Contents) -> None:
         self.sweep, self.backend, self._stored = sweep, backend, stored
-        self._requests = dict(zip(stored.labels["request"], stored.labels["settings"], strict=True))
+        self._requests = {request: row for row, request in enumerate(stored.labels["request"])}
         self._models: LRUCache[Problem, Model] = LRUCache(
             _MODEL_CACHE_EDGES, lambda model: min(model.checks.nnz + 1000, _MODEL_CACHE_EDGES)
         )
@@ -78,7 +78,10 @@ class Plan:
         model = self._model(point.problem)
         if model.fingerprint != point.labels["model"]:
             raise ShotmillError(f"{point.problem.name} changed during the run. Run it again.")
-        return Job(shot_source(model, self.sweep.seed), Recipe.of(model, point.settings))
+        source = shot_source(model, self.sweep.seed)
+        if isinstance(point.settings, Sinter):
+            return Job(source, BaselineRecipe.of(model, point.settings))
+        return Job(source, Recipe.of(model, point.settings))
 
     def _model(self, problem: Problem) -> Model:
         if problem not in self._models:
@@ -94,16 +97,21 @@ class Plan:
             )
         return model
 
-    def _point(self, problem: Problem, model: Model, asked: Settings) -> Point:
+    def _point(self, problem: Problem, model: Model, asked: Settings | Sinter) -> Point:
+        fingerprints = [model.fingerprint]
+        if isinstance(asked, Sinter):
+            baseline = BaselineRecipe.of(model, asked)
+            baseline.compile()
+            fingerprints.append(baseline.fingerprint)
         if any(stage.detectors == "basis" for stage in stages_of(asked)):
             model.basis_detectors  # noqa: B018 - raises, with the reason, if there are none
-        request = _identity(model, asked, self.sweep.seed)
+        request = _identity(fingerprints, asked, self.sweep.seed)
         settings = self._resumed(request, model) or with_precision(asked, self.backend)
-        identity = _identity(model, settings, self.sweep.seed)
+        settings = settings.model_copy(update={"name": asked.name})
+        identity = _identity(fingerprints, settings, self.sweep.seed)
         labels = {
             **problem.labels(),
-            **_shared_settings(settings),
-            "decoder": asked.name or asked.kind,
+            **_decoder_labels(settings),
             "seed": self.sweep.seed,
             "id": identity,
             "request": request if request != identity else None,
@@ -114,12 +122,13 @@ class Plan:
         }
         return Point(identity, problem, settings, labels)
 
-    def _resumed(self, request: str, model: Model) -> Settings | None:
+    def _resumed(self, request: str, model: Model) -> Settings | Sinter | None:
         """What "auto" came to when this point was begun, perhaps on another backend."""
         if request not in self._requests:
             return None
-        settings = settings_from_json(self._requests[request])
-        counts = self._stored.counts_of(_identity(model, settings, self.sweep.seed))
+        row, labels = self._requests[request], self._stored.labels
+        settings = settings_from_json(labels["settings"][row])
+        counts = self._stored.counts_of(labels["id"][row])
         if not counts["shots"]:
             return None
         try:
@@ -133,21 +142,22 @@ class Plan:
             ) from None
 
 
-def settings_from_json(text: str) -> Settings:
-    settings: Settings = TypeAdapter(Settings).validate_json(text)
-    return settings
-
-
-def _identity(model: Model, settings: Settings, seed: int) -> str:
-    stages = [stage.model_dump(exclude={"name"}) for stage in stages_of(settings)]
-    facts = [ALGORITHM_REVISION, model.fingerprint, seed, settings.kind, stages]
+def _identity(fingerprints: list[str], settings: Settings | Sinter, seed: int) -> str:
+    facts = [ALGORITHM_REVISION, fingerprints, seed, settings.kind, _stage_settings(settings)]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
-def _shared_settings(settings: Settings) -> dict[str, Any]:
-    """The settings as labels. A cascade has those on which all its stages agree."""
-    first, *rest = (stage.model_dump(exclude={"name"}) for stage in stages_of(settings))
+def _stage_settings(settings: Settings | Sinter) -> list[dict[str, Any]]:
+    return [stage.model_dump(exclude={"name"}) for stage in stages_of(settings) or [settings]]
+
+
+def _decoder_labels(settings: Settings | Sinter) -> dict[str, Any]:
+    """A cascade has the settings on which all its stages agree."""
+    first, *rest = _stage_settings(settings)
     shared = {k: v for k, v in first.items() if all(stage.get(k) == v for stage in rest)}
     if shared.get("osd_order") is None:
         shared.pop("osd_ranking", None)
-    return {**shared, "kind": settings.kind}
+    if isinstance(settings, Sinter):
+        shared["sinter_decoder"] = settings.decoder
+    name = settings.name or shared.get("decoder", settings.kind)
+    return {**shared, "kind": settings.kind, "decoder": name}

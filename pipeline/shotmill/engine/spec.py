@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from shotmill.decoding.settings import Relay, Settings
+from shotmill.decoding.settings import Relay, Settings, Sinter, Tagged
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.codes import MAX_P, Basis, Code, Noise
 from shotmill.problems.files import FilePath, parse_file
@@ -45,13 +45,13 @@ class Stop(Strict):
     """Limits on each point's totals. The first one reached ends the point."""
 
     max_errors: Annotated[Count, Field(ge=1)] | None = Field(
-        None, description="End with the block of shots that reaches this many errors."
+        default=None, description="End with the block of shots that reaches this many errors."
     )
     max_shots: Annotated[Count, Field(ge=1, le=MAX_SHOTS)] | None = Field(
-        None, description="End at exactly this many shots."
+        default=None, description="End at exactly this many shots."
     )
     max_seconds: Annotated[float, Field(gt=0)] | None = Field(
-        None, description="End after this much decoding time, added up over the workers."
+        default=None, description="End after this much decoding time, added up over the workers."
     )
 
     @model_validator(mode="after")
@@ -68,14 +68,14 @@ class BuiltIn(Strict):
     p: OneOrMore[Annotated[float, Field(ge=0, le=MAX_P)]] = Field(
         description="The strengths of the noise."
     )
-    noise: OneOrMore[Noise] = Field(("uniform",), description="The noise models.")
+    noise: OneOrMore[Noise] = Field(default=("uniform",), description="The noise models.")
     distance: OneOrMore[Count] | None = Field(
-        None, description="The distances, for surface, color and repetition."
+        default=None, description="The distances, for surface, color and repetition."
     )
     rounds: OneOrMore[Annotated[Count, Field(ge=1, le=MAX_ROUNDS)]] | None = Field(
-        None, description="Rounds of syndrome measurement. The default is the distance."
+        default=None, description="Rounds of syndrome measurement. The default is the distance."
     )
-    basis: OneOrMore[Basis] = Field(("Z",), description="The memory's bases.")
+    basis: OneOrMore[Basis] = Field(default=("Z",), description="The memory's bases.")
 
     @property
     def size(self) -> int:
@@ -120,11 +120,11 @@ class Sweep(Strict):
     """Every problem with every decoder, until a limit is reached."""
 
     seed: Annotated[Count, Field(ge=0, lt=2**63)] = Field(
-        0, description="With a problem's model, decides which shots are drawn."
+        default=0, description="With a problem's model, decides which shots are drawn."
     )
     stop: Stop
     problems: OneOrMore[Problems]
-    decoders: OneOrMore[Annotated[Settings, Field(discriminator="kind")]] = (Relay(),)
+    decoders: OneOrMore[Tagged[Settings | Sinter]] = (Relay(),)
 
     @model_validator(mode="after")
     def _not_too_large(self) -> Self:

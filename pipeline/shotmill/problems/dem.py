@@ -49,6 +49,7 @@ def read_faults(dem: stim.DetectorErrorModel) -> tuple[BitMatrix, NDArray[np.flo
 
     This reads the DEM's text, which is many times quicker than visiting Stim's objects.
     """
+    check_size(dem)
     lines = str(dem.without_tags().flattened()).encode().splitlines()
     errors = [line.removeprefix(b"error(").split(b")") for line in lines if line[:1] == b"e"]
     priors = np.array([float(prior) for prior, _ in errors], np.float64)

@@ -1,7 +1,7 @@
 """Sparse matrices over GF(2), with one column a fault."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,7 +9,7 @@ from scipy import sparse
 
 from shotmill.errors import ShotmillError
 
-BitMatrix = sparse.csc_array
+BitMatrix: TypeAlias = sparse.csc_array
 
 
 def checked_bit_matrix(matrix: Any, name: str) -> BitMatrix:

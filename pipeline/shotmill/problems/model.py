@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,7 @@ class Model:
         observables: Sparse, uint8, (observables, faults).
         priors: float64, (faults,). The probability of each fault.
         circuit: The circuit that the model came from, if any.
+        dem: The DEM that it came from, if it has no circuit.
         sampled_circuit: The circuit's text, where the model only approximates the circuit and
             shots are therefore drawn from that.
 
@@ -44,6 +45,7 @@ class Model:
     observables: BitMatrix
     priors: NDArray[np.float64]
     circuit: stim.Circuit | None = None
+    dem: stim.DetectorErrorModel | None = None
     sampled_circuit: str | None = None
 
     @classmethod
@@ -54,9 +56,9 @@ class Model:
                 return cls.from_circuit(parse_file(circuit, stim.Circuit, "a Stim circuit"))
         check_size(circuit)
         dem, exact = analyse_circuit(circuit)
-        model = cls.from_dem(dem)
         sampled = None if exact else exact_text(circuit)
-        return cls(model.checks, model.observables, model.priors, circuit.copy(), sampled)
+        model = cls._merged(*read_faults(dem), dem.num_detectors)
+        return replace(model, circuit=circuit.copy(), sampled_circuit=sampled)
 
     @classmethod
     def from_dem(cls, dem: stim.DetectorErrorModel | FilePath) -> Model:
@@ -69,8 +71,7 @@ class Model:
             with located(dem):
                 kind = "a Stim detector error model"
                 return cls.from_dem(parse_file(dem, stim.DetectorErrorModel, kind))
-        check_size(dem)
-        return cls._merged(*read_faults(dem), dem.num_detectors)
+        return replace(cls._merged(*read_faults(dem), dem.num_detectors), dem=dem.copy())
 
     @classmethod
     def from_matrices(cls, checks: Any, priors: ArrayLike, observables: Any = None) -> Model:
@@ -108,6 +109,16 @@ class Model:
     @property
     def num_faults(self) -> int:
         return len(self.priors)
+
+    @property
+    def likely(self) -> NDArray[np.bool_]:
+        """Whether each fault is more often present than not."""
+        return self.priors > 0.5
+
+    @property
+    def doubt(self) -> NDArray[np.float64]:
+        """The probability that each fault goes against `likely`."""
+        return np.minimum(self.priors, 1 - self.priors)
 
     @cached_property
     def basis_detectors(self) -> NDArray[np.int64]:

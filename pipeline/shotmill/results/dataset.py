@@ -61,7 +61,7 @@ def to_grid(dataset: xr.Dataset, *dimensions: str) -> xr.Dataset:
         differing = crowded.groupby(list(dimensions), dropna=False).nunique(dropna=False).max() > 1
         raise ShotmillError(
             f"several points share a cell of {' × '.join(dimensions)}. They differ in "
-            f"{', '.join(differing.index[differing]) or 'id'}: select on that, or add it to the grid."
+            f"{', '.join(differing.index[differing]) or 'id'}: select on it, or add it."
         )
     flat = dataset.drop_vars(["point", *labels])
     flat = flat.assign_coords({name: ("point", dataset[name].values) for name in labels})

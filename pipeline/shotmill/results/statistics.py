@@ -34,8 +34,8 @@ def error_rates(dataset: xr.Dataset) -> xr.Dataset:
     """
     best, low, high = xr.apply_ufunc(
         np.vectorize(error_rate, otypes=[float] * 3),
-        dataset.errors,
-        dataset.shots,
+        dataset.errors.variable,
+        dataset.shots.variable,
         output_core_dims=[[], [], []],
         keep_attrs=False,
     )

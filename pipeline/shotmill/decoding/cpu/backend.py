@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 from shotmill.decoding import bits
@@ -20,16 +21,17 @@ from shotmill.decoding.sampling import FaultTables
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.settings import Precision
 
+_MOST_WORKSPACE_BYTES = 64 << 20  # a thread
 _PARTS_PER_THREAD = 4  # evens out threads that meet hard shots
 _LEAST_PART_EDGES = 1_000_000  # less work than this is not worth a thread
 
 
 class CpuBackend:
     xp: ModuleType = np
-    workspace_bytes = 64 << 20
 
     def __init__(self, threads: int = 1) -> None:
         self._threads = threads
+        self.workspace_bytes: int = min(_MOST_WORKSPACE_BYTES * threads, _free_bytes() // 8)
 
     def to_host(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
@@ -48,12 +50,15 @@ class CpuBackend:
         tables = Tables.of(graph, precision, sum_product=schedule.sum_product)
         series = SERIES[precision] if schedule.sum_product else None
         peak = extras.posteriors == "peak"
+        vectors = graph.num_edges + 2 * graph.num_variables + 7 * graph.num_checks
+        threads = self._threads_that_fit(graph, vectors * LANES * tables.priors.itemsize, "BP")
 
         def decode(events: NDArray[np.uint32], chosen: NDArray[np.int64] | None) -> Answers:
             syndromes = _syndromes(graph, events, chosen)
-            return self._in_parts(
+            return _in_parts(
                 lambda part, out: propagate(tables, schedule, series, syndromes[part], out, peak),
                 Answers.blank(np, len(syndromes), graph, extras, precision),
+                threads,
                 least=max(LANES, _LEAST_PART_EDGES // (graph.num_edges + 1)),
             )
 
@@ -61,16 +66,19 @@ class CpuBackend:
 
     def ordered_statistics(self, graph: Graph, order: int, extras: Extras) -> Solver:
         tables = Tables.of(graph, "float32")
+        state_bytes = graph.num_checks**2 // 8 + 64 * graph.num_variables
+        threads = self._threads_that_fit(graph, state_bytes, "OSD")
 
         def solve(
             events: NDArray[np.uint32], chosen: NDArray[np.int64], posteriors: NDArray[Any]
         ) -> Answers:
             syndromes = _syndromes(graph, events, chosen)
-            return self._in_parts(
+            return _in_parts(
                 lambda part, out: osd.solve(
                     tables, order, syndromes[part], _ranked(posteriors[part]), out
                 ),
                 Answers.blank(np, len(chosen), graph, extras, "float32"),
+                threads,
                 least=1,
             )
 
@@ -78,22 +86,32 @@ class CpuBackend:
 
     tally = staticmethod(shots.tally)
 
-    def _in_parts(
-        self, kernel: Callable[[slice, Answers], None], answers: Answers, *, least: int
-    ) -> Answers:
-        """Fill `answers`, sharing the shots among the threads in parts of at least `least`."""
+    def _threads_that_fit(self, graph: Graph, state_bytes: int, what: str) -> int:
+        if state_bytes > (free := _free_bytes()):
+            raise graph.too_large(what, state_bytes, free, "memory")
+        return max(1, min(self._threads, free // 2 // max(1, state_bytes)))
 
-        def run(part: slice) -> None:
-            kernel(part, Answers(*(array[part] for array in answers)))
 
-        count = len(answers.converged)
-        size = max(least, -(-count // (self._threads * _PARTS_PER_THREAD)))
-        if self._threads == 1 or count <= size:
-            run(slice(count))
-        else:
-            with ThreadPoolExecutor(self._threads) as pool:
-                list(pool.map(run, (slice(at, at + size) for at in range(0, count, size))))
-        return answers
+def _free_bytes() -> int:
+    return int(psutil.virtual_memory().available)
+
+
+def _in_parts(
+    kernel: Callable[[slice, Answers], None], answers: Answers, threads: int, *, least: int
+) -> Answers:
+    """Fill `answers`, sharing the shots among the threads in parts of at least `least`."""
+
+    def run(part: slice) -> None:
+        kernel(part, Answers(*(array[part] for array in answers)))
+
+    count = len(answers.converged)
+    size = max(least, -(-count // (threads * _PARTS_PER_THREAD)))
+    if threads == 1 or count <= size:
+        run(slice(count))
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(run, (slice(at, at + size) for at in range(0, count, size))))
+    return answers
 
 
 def _syndromes(

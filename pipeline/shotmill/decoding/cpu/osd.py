@@ -75,7 +75,7 @@ def _eliminate(
 @njit
 def _sweep(
     tables: Tables, ranking: NDArray[np.int64], images: Words, pivots: NDArray[np.int64], order: int
-) -> tuple[int, int]:
+) -> tuple[np.int64, np.int64]:
     """The one or two other variables that lighten the solution most; the earliest on a tie."""
     change = np.zeros(len(pivots), np.int64)  # in weight, when a check's pivot variable flips
     is_other = np.ones(len(ranking), np.bool_)

@@ -40,8 +40,13 @@ def _pick(thresholds: NDArray[np.uint64], draw: np.uint64, low: int, high: int) 
     return low
 
 
-@njit(cache=True, nogil=True)
-def draw_faults(tables: FaultTables, shot: int, faults: NDArray[np.uint32]) -> int:
+@njit
+def _room_for_hits(tables: FaultTables) -> NDArray[np.uint32]:
+    return np.empty(tables.fewest_hits + len(tables.hit_thresholds), np.uint32)
+
+
+@njit
+def _draw_faults(tables: FaultTables, shot: int, faults: NDArray[np.uint32]) -> int:
     """Write the fault of each of the shot's hits to `faults`, and return how many there are."""
     draws = philox(tables.key, np.uint64(shot), np.uint64(0))
     last = len(tables.hit_thresholds) - 1
@@ -56,13 +61,20 @@ def draw_faults(tables: FaultTables, shot: int, faults: NDArray[np.uint32]) -> i
     return hits
 
 
+@njit(cache=True)
+def hit_faults(tables: FaultTables, shot: int) -> NDArray[np.uint32]:
+    """The fault of each of a shot's hits. Two hits on one fault cancel."""
+    faults: NDArray[np.uint32] = _room_for_hits(tables)
+    return faults[: _draw_faults(tables, shot, faults)]
+
+
 @njit(cache=True, nogil=True)
 def sample(tables: FaultTables, start: int, rows: NDArray[np.uint32]) -> None:
-    faults = np.empty(tables.fewest_hits + len(tables.hit_thresholds), np.uint32)
+    faults = _room_for_hits(tables)
     for shot in range(len(rows)):
         for word in range(len(tables.blank)):
             rows[shot, word] = tables.blank[word]
-        for hit in range(draw_faults(tables, start + shot, faults)):
+        for hit in range(_draw_faults(tables, start + shot, faults)):
             fault = faults[hit]
             for entry in range(tables.target_starts[fault], tables.target_starts[fault + 1]):
                 target = tables.targets[entry]

@@ -26,7 +26,7 @@ class Tables(NamedTuple):
         return cls(
             graph.checks.indptr.astype(np.uint32),
             graph.checks.indices.astype(np.uint32),
-            graph.priors(precision),
+            graph.priors(precision, sum_product=sum_product),
             graph.weights,
             graph.observable_words,
             graph.num_checks,

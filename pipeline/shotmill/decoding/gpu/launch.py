@@ -12,7 +12,6 @@ from shotmill.decoding.gpu.layout import NONE, ceil_div, padded
 from shotmill.decoding.gpu.programs import Program
 from shotmill.decoding.gpu.source import OPTIONS, shots_source
 from shotmill.decoding.graph import Graph
-from shotmill.errors import ShotmillError
 
 _BLOCK = 256
 _SCRATCH_SHARE = 0.25  # of free memory, for one launch: a worker has several under way
@@ -61,11 +60,7 @@ class PersistentKernel:
         room = int((free_bytes() - tables) * _SCRATCH_SHARE)
         if room < program.scratch_bytes:
             needed = tables + program.scratch_bytes / _SCRATCH_SHARE
-            raise ShotmillError(
-                f"decoding this model ({graph.num_checks:,} detectors, {graph.num_edges:,} edges) "
-                f"needs {needed / 2**30:.2f} GiB on the GPU, and {free_bytes() / 2**30:.2f} GiB "
-                'is free. Free some, try detectors="basis", or choose the backend "cpu".'
-            )
+            raise graph.too_large("decoding", needed, free_bytes(), "GPU memory")
         per_sm = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
             self._kernel.kernel.ptr, program.threads, program.shared_bytes
         )

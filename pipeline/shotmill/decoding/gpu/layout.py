@@ -86,7 +86,7 @@ def padded(values: NDArray[Any], length: int, fill: Any = NONE) -> NDArray[Any]:
 
 def slot_pairs(slots: NDArray[Any]) -> NDArray[np.uint32]:
     """(2n, threads) slots as (n, threads) words, the earlier slot in the low half."""
-    return (slots[0::2] | slots[1::2] << 16).astype(np.uint32)
+    return np.array(slots[0::2] | slots[1::2] << 16, np.uint32)
 
 
 def degree_constants(degrees: Indices) -> Constants:

@@ -64,7 +64,7 @@ def decoder_program(
     extras: Extras,
     arch: int,
 ) -> Program:
-    priors = graph.priors(precision)
+    priors = graph.priors(precision, sum_product=schedule.sum_product)
     cap = np.full(4 // priors.itemsize, MESSAGE_CAP[precision], precision)
     scratch_bytes = _aligned(layout.scratch_bytes)
     constants = {

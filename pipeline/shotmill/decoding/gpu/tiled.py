@@ -168,7 +168,7 @@ def _words(count: int) -> Indices:
 
 def _opening_rows(graph: Graph, precision: Precision, slots: Indices) -> NDArray[Any]:
     """Each check's `Row` when every message is a prior."""
-    sizes = np.minimum(-graph.priors(precision), MESSAGE_CAP[precision])
+    sizes = -graph.priors(precision)
     sizes = np.append(
         np.repeat(sizes, graph.variable_degrees), sizes.dtype.type(MESSAGE_CAP[precision])
     )

@@ -1,0 +1,63 @@
+"""The speed and memory of `shotmill run`, seen from outside: a clock, the store, and the system."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pynvml
+
+from shotmill import ShotmillError
+from shotmill.decoding.devices import visible_gpus
+from shotmill.results.store import Contents
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("circuits", nargs="+", type=Path)
+parser.add_argument("--seconds", type=float, default=31)
+parser.add_argument("--decoder", default='{kind = "relay", detectors = "basis"}')
+arguments = parser.parse_args()
+
+
+def memory(process):
+    """GiB: that of the largest worker, and that in use on the first GPU."""
+    workers = [child for child in process.children() if "spawn_main" in str(child.cmdline())]
+    host, device = max(child.memory_info().rss for child in workers), 0
+    if visible_gpus():
+        device = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used
+    return f"{host / 2**30:.2f} GiB host and {device / 2**30:.2f} GiB device"
+
+
+with tempfile.TemporaryDirectory() as folder:
+    spec, store = Path(folder, "sweep.toml"), Path(folder, "a.zarr")
+    spec.write_text(
+        f"seed = 2027\nstop.max_seconds = {arguments.seconds}\ndecoders = [{arguments.decoder}]\n"
+        f"problems = [{{files = {[str(path.resolve()) for path in arguments.circuits]}}}]"
+    )
+    began, seen = time.monotonic(), {}
+    run = psutil.Popen(
+        [sys.executable, "-m", "shotmill_flows", "run", spec, "--out", store],
+        stderr=subprocess.DEVNULL,
+    )
+    while run.poll() is None:
+        with suppress(ShotmillError, ValueError, psutil.Error):
+            contents, now = Contents(store), time.monotonic() - began
+            for identity, name in zip(contents.rows, contents.labels["problem"], strict=True):
+                shots, history = contents.counts_of(identity)["shots"], seen.setdefault(name, [])
+                if shots > (history[-1][1] if history else 0):
+                    history.append((now, shots, memory(run)))
+        time.sleep(0.1)
+
+print(f"exit code {run.returncode} after {time.monotonic() - began:.0f} s")
+for name, history in seen.items():
+    # A point may be begun early, in a gap. Its own stretch is its last `seconds`.
+    stretch = [each for each in history if each[0] >= history[-1][0] - arguments.seconds]
+    first, early, last = stretch[0], stretch[len(stretch) // 5], stretch[-1]
+    print(
+        f"{name}: first stored after {history[0][0]:.0f} s; "
+        f"{(last[1] - first[1]) / (last[0] - first[0]):,.0f} shots/s over {last[0] - first[0]:.1f} s; "
+        f"{early[2]} at {early[1]:,} shots, {last[2]} at {last[1]:,}"
+    )

@@ -1,0 +1,132 @@
+"""Streams of shots in Stim's formats. Stim parses and writes them, a piece at a time."""
+
+import io
+import tempfile
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, Literal, TextIO
+
+import numpy as np
+import stim
+from numpy.typing import NDArray
+
+from shotmill.decoding.bits import byte_count
+from shotmill.errors import ShotmillError
+
+Format = Literal["01", "b8", "r8", "ptb64", "hits", "dets"]
+Shots = NDArray[np.uint8]  # bit-packed, a row a shot
+
+_PIECE_BYTES = 128 << 20  # of shots, in the file or bit-packed, whichever is more
+_MOST_PIECE_SHOTS = 1 << 21
+_GROUP = 64  # ptb64 interleaves this many shots, so pieces are multiples of it
+_READ_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class ShotFormat:
+    """Each shot has its detectors, and then its observables."""
+
+    name: Format
+    detectors: int
+    observables: int
+
+    @property
+    def _bits(self) -> int:
+        return self.detectors + self.observables
+
+    def read(self, stream: BinaryIO) -> Iterator[tuple[Shots, Shots]]:
+        """Pieces of (detection events, observables)."""
+        if not self._bits and self.name in ("b8", "ptb64"):
+            raise ShotmillError(f"{self.name} cannot hold shots that have no detectors")
+        shot_bytes = 1 + (byte_count(self._bits) if self.name in ("b8", "ptb64") else self._bits)
+        shots = max(1, min(_PIECE_BYTES // shot_bytes, _MOST_PIECE_SHOTS) // _GROUP) * _GROUP
+        if self.name in ("01", "hits", "dets"):
+            with io.TextIOWrapper(stream, "utf-8-sig", errors="replace") as text:
+                yield from self._read_lines(text, shots)
+            return
+        for piece in self._runs(stream, shots) if self.name == "r8" else self._rows(stream, shots):
+            try:
+                yield self._parse(piece)
+            except (ValueError, RuntimeError) as error:
+                raise self._misfit("the data", error) from None
+
+    def write(self, stream: BinaryIO, shots: Shots) -> None:
+        if self.name == "ptb64" and len(shots) % _GROUP:
+            raise ShotmillError(f"ptb64 needs a multiple of {_GROUP} shots. Choose another format.")
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "piece")
+            stim.write_shot_data_file(data=shots, path=path, **self._arguments())
+            stream.write(path.read_bytes())
+
+    def _arguments(self) -> dict[str, object]:
+        sizes = {"num_detectors": self.detectors, "num_observables": self.observables}
+        return {"format": self.name, **sizes}
+
+    def _parse(self, piece: bytes) -> tuple[Shots, Shots]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "piece")
+            path.write_bytes(piece)
+            events, observables = stim.read_shot_data_file(
+                path=path, bit_packed=True, separate_observables=True, **self._arguments()
+            )
+        return events, observables
+
+    def _misfit(self, what: str, cause: object) -> ShotmillError:
+        return ShotmillError(
+            f"{what} is not {self.name} with {self.detectors} detectors and {self.observables} "
+            f"appended observables: {' '.join(str(cause).split())} Check the model, --in_format "
+            "and --in_includes_appended_observables."
+        )
+
+    def _read_lines(self, text: TextIO, shots: int) -> Iterator[tuple[Shots, Shots]]:
+        blank_is_a_shot = self.name == "hits" or not self._bits
+        numbered = enumerate(map(str.strip, text), 1)
+        lines = (each for each in numbered if each[1] or blank_is_a_shot)
+
+        def parse(some: list[tuple[int, str]]) -> tuple[Shots, Shots] | Exception:
+            try:
+                return self._parse("\n".join([*(line for _, line in some), ""]).encode())
+            except (ValueError, RuntimeError, IndexError) as error:
+                return error
+
+        while piece := list(islice(lines, shots)):
+            if isinstance(parsed := parse(piece), Exception):
+                bad = bisect_left(
+                    range(len(piece)),
+                    True,
+                    key=lambda n: isinstance(parse(piece[: n + 1]), Exception),
+                )
+                raise self._misfit(f"line {piece[bad][0]}", parsed)
+            yield parsed
+
+    def _rows(self, stream: BinaryIO, shots: int) -> Iterator[bytes]:
+        """b8 and ptb64 have records of one size."""
+        record, count = byte_count(self._bits), shots
+        if self.name == "ptb64":
+            record, count = self._bits * _GROUP // 8, shots // _GROUP
+        while piece := stream.read(record * count):
+            if len(piece) % record:
+                raise self._misfit("the data", f"It ends inside a record of {record} bytes.")
+            spare = self._bits % 8 if self.name == "b8" else 0
+            if spare and (np.frombuffer(piece, np.uint8)[record - 1 :: record] >> spare).any():
+                raise self._misfit("the data", "A shot has bits set beyond those.")
+            yield piece
+
+    def _runs(self, stream: BinaryIO, shots: int) -> Iterator[bytes]:
+        """In r8 a byte is that many zeros, then a one unless it is 255. A one ends each shot."""
+        piece, wanted = bytearray(), shots * (self._bits + 1)
+        while data := stream.read(_READ_BYTES):
+            while data:
+                runs = np.frombuffer(data, np.uint8)
+                covered = np.cumsum(runs + (runs < 255), dtype=np.int64)
+                take = min(int(np.searchsorted(covered, wanted)) + 1, len(data))
+                piece += data[:take]
+                data, wanted = data[take:], wanted - int(covered[take - 1])
+                if wanted <= 0:
+                    yield bytes(piece)
+                    piece, wanted = bytearray(), shots * (self._bits + 1)
+        if piece:
+            yield bytes(piece)

@@ -1,0 +1,125 @@
+import pickle
+
+import numpy as np
+import pytest
+from pydantic import ValidationError
+
+from shotmill import Cascade, Decoder, MinSum, Relay, ShotmillError
+from shotmill.decoding import devices
+from shotmill.decoding.cpu import backend as cpu
+from support import assert_same_answers, built_in, significantly_worse, stim_shots, syndromes_of
+
+
+@pytest.fixture(scope="module")
+def model():
+    return built_in("bb72", 0.006, rounds=2)
+
+
+@pytest.fixture(scope="module")
+def events(model):
+    return stim_shots(model, 200)[0]
+
+
+def test_a_cascade_hands_on_only_what_is_unconverged(model, events, backend):
+    stages = [
+        MinSum(max_iterations=2, detectors="basis"),
+        Relay(first_iterations=5, legs=1, leg_iterations=5),
+        MinSum(max_iterations=3, detectors="basis", osd_order=0),
+    ]
+    alone = [Decoder(model, stage, backend=backend).decode(events) for stage in stages]
+    result = Decoder(model, Cascade(stages=stages), backend=backend).decode(events)
+
+    last = np.argmax([each.converged for each in alone], axis=0)
+    assert set(last) == {0, 1, 2}
+    np.testing.assert_array_equal(result.stage, last)
+    picked = last, np.arange(len(events))
+    np.testing.assert_array_equal(
+        result.observables, np.array([a.observables for a in alone])[picked]
+    )
+    totals = np.cumsum([each.iterations for each in alone], axis=0)
+    np.testing.assert_array_equal(result.iterations, totals[picked])
+
+
+def test_a_cascade_over_different_detectors_has_no_corrections(model, events):
+    decoder = Decoder(model, Cascade(stages=[MinSum(detectors="basis"), MinSum()]))
+    with pytest.raises(ShotmillError, match="different detectors"):
+        decoder.decode(events, corrections=True)
+
+
+def test_basis_corrections_are_faults_of_the_basis_model(model, events, backend):
+    decoder = Decoder(model, MinSum(detectors="basis", osd_order=0), backend=backend)
+    corrections = decoder.decode(events, corrections=True).corrections
+    found = syndromes_of(model.basis_model.checks, corrections)
+    np.testing.assert_array_equal(found, events[:, model.basis_detectors])
+
+
+def test_osd_leaves_converged_shots_alone(model, events, backend):
+    plain, mended = (
+        Decoder(model, MinSum(max_iterations=5, osd_order=order), backend=backend).decode(
+            events, corrections=True
+        )
+        for order in (None, 7)
+    )
+    assert 0 < plain.converged.mean() < mended.converged.mean() == 1
+    assert (plain.corrections == mended.corrections)[plain.converged].all()
+
+
+def test_the_lowest_posterior_ranks_better_with_all_detectors(model, backend):
+    events, truth = stim_shots(model, 600)
+
+    def failures(ranking):
+        settings = MinSum(max_iterations=10, osd_order=0, osd_ranking=ranking)
+        return (Decoder(model, settings, backend=backend).decode(events).observables != truth).any(
+            1
+        )
+
+    assert significantly_worse(failures("final"), failures("lowest"))
+
+
+def test_a_decoder_pickles(model, events, backend):
+    decoder = Decoder(model, Relay(detectors="basis", solutions=2), backend=backend)
+    expected = decoder.decode(events)
+    assert_same_answers(pickle.loads(pickle.dumps(decoder)).decode(events), expected)
+
+
+def test_threads_and_memory_change_nothing(model, events, monkeypatch):
+    def decode(threads):
+        settings = MinSum(max_iterations=4, osd_order=1)
+        return Decoder(model, settings, backend="cpu", threads=threads).decode(
+            events, posteriors=True
+        )
+
+    expected = decode(1)
+    assert_same_answers(decode(3), expected)
+    monkeypatch.setattr(cpu, "_free_bytes", lambda: 4 << 20)
+    assert_same_answers(decode(3), expected)
+    monkeypatch.setattr(cpu, "_free_bytes", lambda: 1 << 16)
+    with pytest.raises(ShotmillError, match="GiB of memory"):
+        decode(1)
+
+
+def test_a_gpu_is_never_swapped_for_a_cpu(model, monkeypatch):
+    with pytest.raises(ShotmillError, match="CPU cannot decode in float16"):
+        Decoder(model, MinSum(precision="float16"), backend="cpu")
+    monkeypatch.setattr(devices, "visible_gpus", list)
+    with pytest.raises(ShotmillError, match="no NVIDIA GPU"):
+        Decoder(model, backend="gpu")
+    monkeypatch.setattr(devices, "visible_gpus", lambda: [devices.Gpu("A100", (8, 0), 1, 12)])
+    with pytest.raises(ShotmillError, match=r"A100.*absent_package is not installed.*cuda12"):
+        devices.choose_backend("auto", needs=("absent_package",))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"solution": 5}, "Did you mean 'solutions'"),
+        ({"gamma_min": 0.7}, "above gamma_max"),
+        ({"legs": 10**9}, "the limit is"),
+        ({"gamma0": float("nan")}, "gamma0"),
+        ({"osd_order": True}, "must be a number"),
+        ({"osd_ranking": "lowest"}, "Set osd_order"),
+    ],
+)
+def test_bad_settings_are_refused(options, message):
+    with pytest.raises(ValidationError, match=message):
+        Relay(**options)

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import stim
+from typer.testing import CliRunner
+
+from shotmill import Decoder, MinSum, ShotmillError
+from shotmill.decoding import shot_files
+from shotmill_flows.cli import app
+from shotmill_flows.recorded import parse_decoder
+from support import built_in, public_file, stim_shots
+
+FORMATS = ["01", "b8", "r8", "ptb64", "hits", "dets"]
+CHAIN = "error(0.1) D0 L0\nerror(0.1) D0 D1 L1\nerror(0.1) D1 L2\n"
+
+
+@pytest.fixture
+def decode(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(shot_files, "_MOST_PIECE_SHOTS", 64)
+    monkeypatch.setattr(shot_files, "_READ_BYTES", 50)
+    (tmp_path / "chain.dem").write_text(CHAIN)
+
+    def run(arguments, *more, stdin=None):
+        words = ["decode", *arguments.split(), *map(str, more)]
+        return CliRunner().invoke(app, words, input=stdin, catch_exceptions=False)
+
+    return run
+
+
+@pytest.mark.parametrize("appended", [False, True])
+@pytest.mark.parametrize("form", FORMATS)
+def test_every_format_streams_in_and_out(decode, form, appended):
+    model = built_in("surface", 0.0005, distance=3, rounds=40)  # long enough for r8's runs of 255
+    model.circuit.to_file("c.stim")
+    events, truth = stim_shots(model, 320)
+    sizes = {"num_detectors": model.num_detectors, "num_observables": int(appended)}
+    data = np.hstack([events, truth]) if appended else events
+    stim.write_shot_data_file(data=data, path="in", format=form, **sizes)
+
+    flag = "--in_includes_appended_observables" * appended
+    result = decode(
+        f"--circuit c.stim --in in --in_format {form} --out out --out_format {form} {flag}",
+        *("--decoder", '{kind = "min_sum", max_iterations = 2}'),
+    )
+    expected = Decoder(model, MinSum(max_iterations=2)).decode(events).observables
+    found = stim.read_shot_data_file(path="out", format=form, num_observables=1)
+    np.testing.assert_array_equal(found, expected)
+    assert (f"{(expected != truth).sum()} errors" in result.stderr) == appended
+
+
+def test_text_as_people_save_it_reads_the_same(decode):
+    typed = "10 \r\n\r\n11\r\n01".encode("utf-8-sig")
+    assert decode("--dem chain.dem", stdin=typed).stdout == "100\n010\n001\n"
+    assert decode("--dem chain.dem", stdin=b"").stdout == ""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "data", "message"),
+    [
+        ("", b"10\n" * 70 + b"\n101\n", "in: line 72 is not 01 with 2 detectors"),
+        ("", b"12\n", "line 1 is not 01"),
+        ("--in_format hits", b"0\n\n7\n", "line 3 is not hits"),
+        ("--in_format dets", b"shot D0 L0\n", "--in_includes_appended_observables"),
+        ("--in_format b8", b"\x01\x05", "bits set beyond"),
+        ("--in_format ptb64", b"\x01" * 17, "ends inside a record"),
+        ("--in_format r8", b"\x00", "is not r8"),
+        ("--out_format ptb64", b"10\n", "multiple of 64"),
+        ("--out in", b"10\n", "would overwrite"),
+        ("--circuit chain.dem", b"", "either --dem or --circuit"),
+        ("--decoder bp", b"", "--decoder: kind is 'bp'"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_lost(decode, tmp_path, arguments, data, message):
+    (tmp_path / "in").write_bytes(data)
+    (tmp_path / "out").write_text("earlier work")
+    with pytest.raises(ShotmillError, match=message):
+        decode(f"--dem chain.dem --in in --out out {arguments}")
+    files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    assert files == {"chain.dem": CHAIN.encode(), "in": data, "out": b"earlier work"}
+
+
+def test_a_decoder_can_come_from_a_file(tmp_path):
+    (tmp_path / "d.toml").write_text('kind = "min_sum"\nosd_order = 3')
+    assert parse_decoder(str(tmp_path / "d.toml")) == MinSum(osd_order=3)
+
+
+def test_public_shots_are_decoded_rightly(decode):
+    result = decode(
+        "--in_format b8 --in_includes_appended_observables",
+        *("--dem", public_file("dems/stimbposd_bb72_p0.001.dem")),
+        *("--in", public_file("shots/stimbposd_bb72_p0.001.b8")),
+    )
+    assert result.stderr == "20 shots, 0 errors, 0 unconverged\n"

@@ -1,0 +1,151 @@
+"""`shotmill run` as a user runs it: its own process, Prefect server, cluster and store."""
+
+import json
+import os
+import random
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import closing, suppress
+
+import httpx
+import psutil
+import pytest
+import xarray as xr
+
+from shotmill import ShotmillError, collect, load
+from support import counts_of
+
+SPEC = """
+[stop]
+{}
+[[problems]]
+code = "surface"
+distance = 3
+p = [0.004, 0.01]
+[[decoders]]
+kind = "min_sum"
+"""
+
+
+class Command:
+    def __init__(self, folder, *arguments):
+        self.mark, self.log = uuid.uuid4().hex, folder / "log"
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "shotmill_flows", *arguments],
+                cwd=folder,
+                env={**os.environ, "TEST_MARK": self.mark},
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def wait(self):
+        return self.process.wait(), self.log.read_text()
+
+    def descendants(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                found += [process] * (process.environ().get("TEST_MARK") == self.mark)
+        return found
+
+
+def start(folder, stop, *options):
+    (folder / "sweep.toml").write_text(SPEC.format(stop))
+    return Command(folder, "run", "sweep.toml", "--out", "a.zarr", "--backend", "cpu", *options)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def stored_shots(folder):
+    with suppress(ShotmillError):
+        return int(load(folder / "a.zarr").shots.sum())
+    return 0
+
+
+def latest_runs(home):
+    with closing(sqlite3.connect(home / "prefect.db")) as database:
+        query = "select id, state_type, parameters from flow_run order by created desc"
+        flow, state, parameters = database.execute(query).fetchone()
+        query = "select name, state_type from task_run where flow_run_id = ? order by name"
+        return state, json.loads(parameters), database.execute(query, [flow]).fetchall()
+
+
+def test_a_sweep_is_a_flow_run_with_a_task_run_for_each_point(tmp_path, prefect_home):
+    command = start(tmp_path, "max_shots = 12_345")
+    code, output = command.wait()
+    assert (code, output.count("12,345")) == (0, 2), output
+    assert len(output.splitlines()) == 6, output
+    state, parameters, tasks = latest_runs(prefect_home)
+    assert (state, parameters["sweep"]["stop"]["max_shots"]) == ("COMPLETED", 12_345)
+    assert tasks == [(f"surface d=3 r=3 Z p={p}, min_sum", "COMPLETED") for p in (0.004, 0.01)]
+    wait_until(lambda: not command.descendants(), 2)
+
+    assert Command(tmp_path, "show", "a.zarr").wait()[1] in output
+    assert Command(tmp_path, "show", "a.zarr", "--csv").wait()[1].count("12345,") == 2
+
+
+def test_a_run_is_private_and_ctrl_c_stops_it_cleanly(tmp_path, prefect_home):
+    command = start(tmp_path, "max_shots = 1e12")
+    wait_until(lambda: stored_shots(tmp_path) > 100_000)
+    listening = {
+        socket.laddr: process
+        for process in command.descendants()
+        for socket in process.net_connections()
+        if socket.status == psutil.CONN_LISTEN
+    }
+    (port,) = (a.port for a, p in listening.items() if "shotmill_flows.embedded" in p.cmdline())
+    stranger = httpx.post(f"http://127.0.0.1:{port}/api/flow_runs/filter", trust_env=False)
+    os.killpg(command.process.pid, signal.SIGINT)
+    code, output = command.wait()
+
+    assert {address.ip for address in listening} == {"127.0.0.1"}
+    assert stranger.status_code == httpx.codes.UNAUTHORIZED
+    assert (code, "Traceback" in output) == (130, False), output
+    assert latest_runs(prefect_home)[0] == "CANCELLED"
+    wait_until(lambda: not command.descendants(), 2)
+
+
+@pytest.mark.parametrize("stop", ["max_shots = 800_001", "max_errors = 10_000"])
+def test_counts_survive_kill_9_at_random_moments(tmp_path, stop):
+    moments = random.Random(stop)
+    for attempt in range(3):
+        before = stored_shots(tmp_path)
+        command = start(
+            tmp_path, stop, "--workers", str(1 + attempt % 2), *["--no-prefect"] * (attempt != 1)
+        )
+        if attempt:
+            wait_until(lambda: stored_shots(tmp_path) > before)  # noqa: B023
+        time.sleep(moments.uniform(0, 0.4 if attempt else 3))
+        command.process.kill()
+        assert command.wait()[0] == -signal.SIGKILL
+        wait_until(lambda: not command.descendants(), 30)  # noqa: B023
+        assert stored_shots(tmp_path) >= before
+        if attempt:
+            assert xr.open_zarr(tmp_path / "a.zarr").counts.sel(counter="shots").sum() > 0
+
+    assert start(tmp_path, stop, "--no-prefect").wait()[0] == 0
+    undisturbed = collect(tmp_path / "sweep.toml", tmp_path / "b.zarr", backend="cpu")
+    assert counts_of(load(tmp_path / "a.zarr")) == counts_of(undisturbed)
+
+
+def test_a_bad_spec_gets_one_line(tmp_path):
+    code, output = start(tmp_path, "max_shoots = 5").wait()
+    expected = "error: sweep.toml: stop: unknown key 'max_shoots'. Did you mean 'max_shots'?\n"
+    assert (code, output) == (1, expected)
+    assert not (tmp_path / "a.zarr").exists()
+
+
+def test_doctor_tries_the_backend(tmp_path):
+    code, output = Command(tmp_path, "doctor").wait()
+    assert (code, "CPU backend  decodes" in output) == (0, True), output

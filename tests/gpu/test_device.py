@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from shotmill import Cascade, Decoder, MinSum, Relay, ShotmillError, Sweep, collect
+from shotmill.engine.run import open_run
+from support import assert_same_answers, built_in, counts_of, small_sweep, stim_shots
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("bit_packed", [False, True])
+@pytest.mark.parametrize("backend", ["gpu", "cpu"])
+def test_cupy_events_get_cupy_answers(backend, bit_packed):
+    import cupy
+
+    model = built_in("surface", 0.01, distance=3)
+    events = stim_shots(model, 100)[0]
+    events = np.packbits(events, axis=1, bitorder="little") if bit_packed else events
+    decoder = Decoder(model, MinSum(osd_order=0), backend=backend)
+    options = {"bit_packed": bit_packed, "corrections": True, "posteriors": True}
+    result = decoder.decode(cupy.asarray(events), **options)
+    assert all(isinstance(field, cupy.ndarray) for field in vars(result).values())
+    on_host = type(result)(*(field.get() for field in vars(result).values()))
+    assert_same_answers(on_host, decoder.decode(events, **options))
+
+
+def test_scarce_memory_shrinks_the_work_and_then_refuses(monkeypatch):
+    from shotmill.decoding.gpu import backend, launch
+
+    model = built_in("bb144", 0.002, rounds=4)
+    events = stim_shots(model, 300)[0]
+
+    def decode(free=None):
+        for module in (backend, launch) if free else ():
+            monkeypatch.setattr(module, "free_bytes", lambda: free)
+        settings = MinSum(max_iterations=5, osd_order=0)
+        return Decoder(model, settings, backend="gpu").decode(events)
+
+    assert_same_answers(decode(), decode(16 << 20))
+    with pytest.raises(ShotmillError, match="GiB of GPU memory"):
+        decode(1 << 20)
+
+
+def test_a_sweep_counts_the_same_on_both_backends(tmp_path):
+    relay = {"kind": "relay", "precision": "float32", "legs": 3, "osd_order": 2}
+    decoders = [relay, {"kind": "sum_product"}, {"kind": "sinter", "decoder": "vacuous"}]
+    sweep = small_sweep({"max_errors": 700}, p=(0.005, 0.02), decoders=decoders)
+    on_gpu = collect(sweep, tmp_path / "gpu.zarr", backend="gpu")
+    on_cpu = collect(sweep, tmp_path / "cpu.zarr", backend="cpu", workers=2)
+    assert counts_of(on_gpu) == counts_of(on_cpu)
+    assert on_gpu.runs[0]["devices"] != on_cpu.runs[0]["devices"]
+
+
+def test_a_warm_batch_allocates_and_compiles_nothing(tmp_path):
+    def held():
+        import cupy
+
+        from shotmill.decoding.gpu.launch import _module
+
+        return cupy.get_default_memory_pool().total_bytes(), _module.cache_info().misses
+
+    stages = [
+        MinSum(max_iterations=9, detectors="basis"),
+        Relay(detectors="basis", legs=9, osd_order=0),
+    ]
+    sweep = Sweep(
+        stop={"max_shots": 20_000_000},
+        problems=[{"code": "bb72", "p": 0.002}],
+        decoders=[Cascade(stages=stages)],
+    )
+    with open_run(sweep, tmp_path / "a.zarr", backend="gpu") as run:
+        (point,), client = run.plan.points, run._dispatcher._client
+        while not run.status(point).shots:
+            run._step()
+        warm = client.run(held)
+        assert run.finish(point).shots == 20_000_000
+        assert client.run(held) == warm
