@@ -56,8 +56,9 @@ for name, history in seen.items():
     # A point may be begun early, in a gap. Its own stretch is its last `seconds`.
     stretch = [each for each in history if each[0] >= history[-1][0] - arguments.seconds]
     first, early, last = stretch[0], stretch[len(stretch) // 5], stretch[-1]
+    seconds = last[0] - first[0]
     print(
         f"{name}: first stored after {history[0][0]:.0f} s; "
-        f"{(last[1] - first[1]) / (last[0] - first[0]):,.0f} shots/s over {last[0] - first[0]:.1f} s; "
+        f"{(last[1] - first[1]) / seconds:,.0f} shots/s over {seconds:.1f} s; "
         f"{early[2]} at {early[1]:,} shots, {last[2]} at {last[1]:,}"
     )

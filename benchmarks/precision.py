@@ -1,6 +1,6 @@
 """float16 against float32 on the same shots, by McNemar's exact test at 1%.
 
-Shots are added until each precision has made 1,000 errors, or a limit on shots is reached.
+Shots are added until each precision has made enough errors, or a limit on shots is reached.
 """
 
 import argparse
@@ -12,7 +12,6 @@ from scipy.stats import binomtest
 from shotmill import Decoder, MinSum, Model, Relay
 from shotmill.decoding.gpu.streams import device_name
 
-ERRORS = 1000
 MOST_SHOTS = 20_000_000
 KINDS = {"relay": Relay(), "min-sum": MinSum(), "bp-osd": MinSum(max_iterations=80, osd_order=10)}
 
@@ -20,6 +19,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("circuits", nargs="+", type=Path)
 parser.add_argument("--detectors", nargs="+", default=["basis", "all"])
 parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
+parser.add_argument("--errors", type=int, default=1000)
+parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 
 
@@ -29,11 +30,11 @@ def compare(model, settings):
         Decoder(model, settings.model_copy(update={"precision": precision}), backend="gpu")
         for precision in ("float16", "float32")
     ]
-    sampler = model.circuit.compile_detector_sampler(seed=0)
-    failed, shots = np.zeros((2, 0), bool), 2000
-    while (errors := failed.sum(axis=1).min()) < ERRORS and failed.shape[1] < MOST_SHOTS:
+    sampler = model.circuit.compile_detector_sampler(seed=arguments.seed)
+    failed, shots = np.zeros((2, 0), bool), arguments.errors
+    while (errors := failed.sum(axis=1).min()) < arguments.errors and failed.shape[1] < MOST_SHOTS:
         if failed.size:
-            shots = int(failed.shape[1] * min(10, 1.1 * ERRORS / (errors + 1) - 1))
+            shots = int(failed.shape[1] * min(10, 1.1 * arguments.errors / (errors + 1) - 1))
         events, truth = sampler.sample(shots, separate_observables=True, bit_packed=True)
         predictions = [each.decode(events, bit_packed=True).observables for each in decoders]
         failed = np.hstack([failed, (np.array(predictions) != truth).any(axis=2)])

@@ -7,6 +7,7 @@ comparisons in its column. The seed and the numbers of shots are fixed here.
 import argparse
 import tempfile
 
+from dask_cuda import LocalCUDACluster
 from scipy.stats import fisher_exact
 
 from shotmill import Files, MinSum, Relay, Stop, Sweep, collect
@@ -28,7 +29,7 @@ COLUMNS = {
 }
 
 
-def reproduce(name, pattern):
+def reproduce(name, pattern, scheduler):
     decoder, multiple, published = COLUMNS[name]
     for p, their_errors in published.items():
         sweep = Sweep(
@@ -38,7 +39,7 @@ def reproduce(name, pattern):
             decoders=[decoder],
         )
         with tempfile.TemporaryDirectory() as folder:
-            point = collect(sweep, f"{folder}/a.zarr").isel(point=0)
+            point = collect(sweep, f"{folder}/a.zarr", scheduler=scheduler).isel(point=0)
         errors, shots = int(point.errors), int(point.shots)
         table = [[errors, shots - errors], [their_errors, SHOTS[p] - their_errors]]
         chance = fisher_exact(table).pvalue
@@ -55,5 +56,9 @@ if __name__ == "__main__":
     parser.add_argument("pattern", help="the circuits, such as bb144_p{p}.stim")
     parser.add_argument("--columns", nargs="+", choices=COLUMNS, default=COLUMNS)
     arguments = parser.parse_args()
-    for name in arguments.columns:
-        reproduce(name, arguments.pattern)
+    dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCUDACluster(
+        host="127.0.0.1", dashboard_address=None, scheduler_kwargs=dashboard
+    ) as cluster:
+        for name in arguments.columns:
+            reproduce(name, arguments.pattern, cluster.scheduler_address)

@@ -4,7 +4,6 @@ Rounding differences grow from one iteration to the next, so only short decodes 
 Even those part ways at a tie: a sum that is zero, but for the order in which it was added up.
 """
 
-import ldpc
 import numpy as np
 import pytest
 from scipy import sparse
@@ -14,6 +13,8 @@ from shotmill.decoding.cpu.propagate import memory_strength
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.schedule import Schedule
 from support import built_in, matrix_shots, significantly_worse, syndromes_of
+
+ldpc = pytest.importorskip("ldpc")
 
 SHORT = 20
 EXACT = {"precision": "float64"}

@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import numpy as np
-import pymatching
 import pytest
 from distributed import Client
 
@@ -64,6 +63,7 @@ def test_replay_wants_one_point_and_its_own_model(run):
 
 
 def test_a_baseline_meets_the_same_shots_and_agrees_with_stim(run):
+    pymatching = pytest.importorskip("pymatching")
     baseline = {"kind": "sinter", "decoder": "pymatching"}
     dataset = run(small_sweep({"max_shots": 20_000}, decoders=[baseline, {"kind": "relay"}]))
     theirs, failures = dataset.sel(decoder="pymatching"), replay(dataset.sel(decoder="pymatching"))

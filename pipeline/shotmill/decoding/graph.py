@@ -91,7 +91,7 @@ class Graph:
 
     @cached_property
     def check_degrees(self) -> NDArray[np.int64]:
-        return np.bincount(self.checks.indices, minlength=self.num_checks)
+        return np.array(np.bincount(self.checks.indices, minlength=self.num_checks), np.int64)
 
     @cached_property
     def weights(self) -> NDArray[np.int64]:
