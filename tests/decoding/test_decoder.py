@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from shotmill import Cascade, Decoder, MinSum, Relay, ShotmillError
+from shotmill import Cascade, Decoder, MinSum, Relay, ShotmillError, SumProduct
 from shotmill.decoding import devices
 from shotmill.decoding.cpu import backend as cpu
 from support import assert_same_answers, built_in, significantly_worse, stim_shots, syndromes_of
@@ -123,3 +123,9 @@ def test_a_gpu_is_never_swapped_for_a_cpu(model, monkeypatch):
 def test_bad_settings_are_refused(options, message):
     with pytest.raises(ValidationError, match=message):
         Relay(**options)
+
+
+def test_auto_is_float16_on_a_gpu_unless_min_sum_is_left_to_guess():
+    stages = [MinSum(), SumProduct(), Relay(), MinSum(osd_order=0), MinSum()]
+    chosen = [s.precision for s in devices.with_precision(Cascade(stages=stages), "gpu").stages]
+    assert chosen == ["float16", "float32", "float16", "float16", "float32"]

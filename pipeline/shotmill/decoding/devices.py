@@ -5,19 +5,28 @@ import os
 import platform
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar, get_args
+from typing import Literal, NamedTuple, TypeVar, cast, get_args
 
 import pynvml
 
 from shotmill.decoding.backend import Backend
-from shotmill.decoding.settings import Cascade, Precision, Settings, Sinter, SumProduct
+from shotmill.decoding.settings import (
+    Cascade,
+    MinSum,
+    Precision,
+    Settings,
+    Sinter,
+    Stage,
+    SumProduct,
+    stages_of,
+)
 from shotmill.errors import ShotmillError
 
 BackendName = Literal["cpu", "gpu"]
 BackendChoice = Literal["auto", "cpu", "gpu"]
 S = TypeVar("S", bound=Settings | Sinter)
 
-# The first is what "auto" means.
+# The first is what "auto" usually means.
 PRECISIONS: dict[BackendName, tuple[Precision, ...]] = {
     "cpu": ("float32", "float64"),
     "gpu": ("float16", "float32"),
@@ -118,19 +127,27 @@ def open_backend(name: BackendName, *, threads: int = 1) -> Backend:
 
 def with_precision(settings: S, backend: BackendName) -> S:
     """The settings with every "auto" precision resolved, and each checked against the backend."""
-    if isinstance(settings, Sinter):
-        return settings
+    stages = stages_of(settings)
+    resolved = tuple(
+        stage.model_copy(update={"precision": _precision(stage, backend, last=i == len(stages))})
+        for i, stage in enumerate(stages, 1)
+    )
     if isinstance(settings, Cascade):
-        stages = tuple(with_precision(stage, backend) for stage in settings.stages)
-        return settings.model_copy(update={"stages": stages})
+        return cast(S, settings.model_copy(update={"stages": resolved}))
+    return cast(S, resolved[0]) if resolved else settings
+
+
+def _precision(stage: Stage, backend: BackendName, *, last: bool) -> Precision:
     offered = PRECISIONS[backend]
-    if settings.precision == "auto":
-        precision = "float32" if isinstance(settings, SumProduct) else offered[0]
-        return settings.model_copy(update={"precision": precision})  # type: ignore[return-value]
-    if settings.precision not in offered:
+    if stage.precision == "auto":
+        # Where min-sum has the last word, its errors are mostly guesses at shots that it gave up
+        # on. Those hinge on ties, and float16 moves their number by a percent or two.
+        guesses = isinstance(stage, MinSum) and stage.osd_order is None and last
+        return "float32" if guesses or isinstance(stage, SumProduct) else offered[0]
+    if stage.precision not in offered:
         other = "cpu" if backend == "gpu" else "gpu"
         raise ShotmillError(
-            f"the {backend.upper()} cannot decode in {settings.precision}. Choose the backend "
+            f"the {backend.upper()} cannot decode in {stage.precision}. Choose the backend "
             f'"{other}", or set precision = "float32".'
         )
-    return settings
+    return stage.precision

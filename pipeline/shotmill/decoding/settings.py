@@ -50,7 +50,8 @@ class _Propagation(_Decoder):
         description="Whether OSD sorts faults by their final posterior or by their lowest so far.",
     )
     precision: Literal["auto"] | Precision = Field(
-        default="auto", description="Auto is float16 on a GPU and float32 on a CPU."
+        default="auto",
+        description="Auto is float16 on a GPU, where that is as accurate, and otherwise float32.",
     )
     early_exit: bool = Field(
         default=True,
