@@ -1,7 +1,5 @@
 """The `shotmill` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
-import shlex
-import signal
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -12,15 +10,12 @@ from rich.console import Console
 from rich.text import Text
 
 from shotmill.errors import ShotmillError
-
-_INTERRUPTED = 130
-_UNWRAPPED_WIDTH = 1000
+from shotmill_flows import bench_cli
+from shotmill_flows.options import Backend, Out, Scheduler, UsePrefect, Workers, output, resumable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(bench_cli.app, name="bench")
 
-Backend = Annotated[
-    Literal["auto", "cpu", "gpu"], typer.Option(help="Where to decode. Auto prefers GPUs.")
-]
 ShotFormat = Literal["01", "b8", "r8", "ptb64", "hits", "dets"]
 
 
@@ -42,51 +37,41 @@ def _options(
 @app.command()
 def run(
     spec: Annotated[str, typer.Argument(help="A TOML file, or an example: quickstart or gross.")],
-    out: Annotated[str, typer.Option(help="The Zarr store to make or add to.")],
+    out: Out,
     backend: Backend = "auto",
-    workers: Annotated[
-        int | None, typer.Option(help="Processes to start. The default is one a GPU or core.")
-    ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")
-    ] = None,
-    prefect: Annotated[bool, typer.Option(help="Run as a Prefect flow.")] = True,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    prefect: UsePrefect = True,
 ) -> None:
     """Run a sweep, or resume one."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up, as for Ctrl-C
-    log = Console(stderr=True)
-    try:
+    with resumable() as log:
         from shotmill_flows.runner import run_sweep
 
-        finished = run_sweep(
-            spec, out, log, backend=backend, workers=workers, scheduler=scheduler, prefect=prefect
-        )
-    except KeyboardInterrupt:
-        finished = False
-    if not finished:
-        log.out("Stopped. The shots so far are stored, and the same command resumes.")
-        raise typer.Exit(_INTERRUPTED)
+        where = {"backend": backend, "workers": workers, "scheduler": scheduler}
+        run_sweep(spec, out, log, where, prefect=prefect)
     show(out)
-    log.out(f"Stored in {shlex.quote(out)}", highlight=False)
+    log.out(f"Stored in {out}")
 
 
 @app.command()
 def show(
-    store: Annotated[str, typer.Argument(help="A store that `shotmill run` wrote.")],
-    csv: Annotated[bool, typer.Option("--csv", help="Print sinter's CSV, not a table.")] = False,
+    store: Annotated[str, typer.Argument(help="The store of a sweep or a study.")],
+    csv: Annotated[bool, typer.Option("--csv", help="Print a sweep as sinter's CSV.")] = False,
 ) -> None:
     """Print a store's results."""
     from shotmill.results.dataset import load
     from shotmill.results.sinter_csv import csv_lines
-    from shotmill_flows.tables import results_table
+    from shotmill_flows.tables import results_table, study_table
 
     dataset = load(store)
-    if csv:
+    if "case" in dataset.dims:
+        if csv:
+            raise ShotmillError(f"{store} holds a study, and sinter's CSV is for sweeps")
+        output().print(study_table(dataset), *dataset.attrs.get("findings", ()), sep="\n")
+    elif csv:
         print(*csv_lines(dataset), sep="\n")
     else:
-        Console(width=None if sys.stdout.isatty() else _UNWRAPPED_WIDTH).print(
-            results_table(dataset)
-        )
+        output().print(results_table(dataset))
 
 
 @app.command()

@@ -1,53 +1,80 @@
-"""`shotmill run`: starts Prefect's server and the workers side by side, and stops both cleanly."""
+"""The commands that run flows: start Prefect's server and the workers side by side; stop both."""
 
 import os
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from shotmill.decoding.devices import BackendChoice
+from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.engine.run import Run, open_run
 from shotmill.errors import ShotmillError
 from shotmill_flows.embedded import EmbeddedServer
 from shotmill_flows.progress import showing_progress
 
 
-def run_sweep(
-    spec: str,
-    out: str,
-    console: Console,
-    *,
-    backend: BackendChoice,
-    workers: int | None,
-    scheduler: str | None,
-    prefect: bool,
-) -> bool:
-    """Returns whether the sweep finished, rather than being interrupted."""
-    # The table says what Prefect's log would, and an error is reported once, by the command.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    where: dict[str, Any] = {"backend": backend, "workers": workers, "scheduler": scheduler}
-    with ExitStack() as stack:
-        servers: list[EmbeddedServer] = []
-
-        def start() -> None:
-            console.print("Starting...", style="dim")
-            if prefect and not _has_own_server():
-                servers.append(stack.enter_context(EmbeddedServer()))
-
-        run = stack.enter_context(open_run(spec, out, **where, on_planned=start))
-        with showing_progress(run, console):
-            for server in servers:
-                stack.enter_context(server.in_use())
+def run_sweep(spec: str, out: str, log: Console, where: dict[str, Any], *, prefect: bool) -> None:
+    """`where` has the backend, workers and scheduler. Raises KeyboardInterrupt if cut short."""
+    with _Launch(log, prefect) as launch:
+        run = launch.enter_context(open_run(spec, out, **where, on_planned=launch.start))
+        with showing_progress(run, log):
+            launch.wait()
             with _stopping_on_signal(run):
                 if prefect:
-                    _as_flow(run, out, where)
+                    from shotmill_flows.sweep import opened_run, sweep_flow
+
+                    _call(sweep_flow, opened_run, run, run.plan.sweep, out, **where)
                 else:
                     for point in run.plan.points:
                         run.finish(point)
-        return all(run.status(point).finished for point in run.plan.points)
+        if not all(run.status(point).finished for point in run.plan.points):
+            raise KeyboardInterrupt
+
+
+def run_study(
+    name: StudyName, out: str, figure: Path, log: Console, where: dict[str, Any], *, prefect: bool
+) -> list[str]:
+    """Returns the study's findings."""
+    from shotmill.bench.figures import check_figure_path, save_figure
+    from shotmill.bench.run import open_study
+
+    check_figure_path(figure)
+    study = built_in_study(name)
+    with _Launch(log, prefect) as launch:
+        run = launch.enter_context(open_study(study, out, **where, on_planned=launch.start))
+        launch.wait()
+        with log.status("Measuring...", refresh_per_second=1):
+            if prefect:
+                from shotmill_flows.study import opened_study, study_flow
+
+                _call(study_flow, opened_study, run, name, out, **where)
+            dataset = run.conclude()
+    save_figure(study.draw, dataset, figure)
+    return list(dataset.findings)
+
+
+class _Launch(ExitStack):
+    """Holds all that a command starts, among them a Prefect server if the user has none."""
+
+    def __init__(self, log: Console, prefect: bool) -> None:
+        super().__init__()
+        self._log, self._prefect = log, prefect
+        self._server: EmbeddedServer | None = None
+        # The command shows what Prefect's log would, and reports an error once.
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+
+    def start(self) -> None:
+        self._log.print("Starting...", style="dim")
+        if self._prefect and not _has_own_server():
+            self._server = self.enter_context(EmbeddedServer())
+
+    def wait(self) -> None:
+        if self._server:
+            self.enter_context(self._server.in_use())
 
 
 def _has_own_server() -> bool:
@@ -66,14 +93,12 @@ def _has_own_server() -> bool:
     return True
 
 
-def _as_flow(run: Run, out: str, where: dict[str, Any]) -> None:
-    from shotmill_flows.sweep import opened_run, sweep_flow
-
-    token = opened_run.set(run)
+def _call(flow: Any, opened: ContextVar[Any], run: Any, *arguments: Any, **options: Any) -> None:
+    token = opened.set(run)
     try:
-        state = sweep_flow(run.plan.sweep, out, **where, return_state=True)
+        state = flow(*arguments, **options, return_state=True)
     finally:
-        opened_run.reset(token)
+        opened.reset(token)
     if not state.is_cancelled():
         state.result()
 

@@ -16,6 +16,7 @@ from shotmill.results.statistics import error_rate
 if TYPE_CHECKING:
     import xarray as xr
 
+    from shotmill.bench.compare import Change
     from shotmill.engine.run import Status
 
 _COUNTS = ("shots", "errors", "error rate")
@@ -74,9 +75,38 @@ def results_table(dataset: xr.Dataset) -> Table:
     )
 
 
-def _table(numbers: list[str], rows: Iterable[list[str]]) -> Table:
+def study_table(dataset: xr.Dataset) -> Table:
+    from shotmill.bench.reading import case_names, seconds
+
+    names = ("first_device_seconds", "minimum", "median", "low", "high")
+    times = zip(*(dataset[name].values for name in names), strict=True)
+    rows = zip(case_names(dataset), dataset.failure.values, times, strict=True)
+    return _table(
+        ["first call", *names[1:]],
+        (
+            [
+                f"{case}: {failure}" if failure else case,
+                *("" if math.isnan(t) else seconds(t) for t in row),
+            ]
+            for case, failure, row in rows
+        ),
+        texts=["case"],
+    )
+
+
+def changes_table(changes: Sequence[Change]) -> Table:
+    rows = (
+        [case, verdict, "" if math.isnan(ratio) else f"{ratio:.3f}"]
+        for case, verdict, ratio in changes
+    )
+    return _table(["new/old"], rows, texts=["case", "verdict"])
+
+
+def _table(
+    numbers: list[str], rows: Iterable[list[str]], texts: Sequence[str] = ("problem", "decoder")
+) -> Table:
     table = Table(
-        *(Column(name, overflow="fold") for name in ("problem", "decoder")),
+        *(Column(name, overflow="fold") for name in texts),
         *(Column(name, justify="right", no_wrap=True) for name in numbers),
         box=box.SIMPLE_HEAD,
         show_edge=False,

@@ -1,3 +1,5 @@
+from .bench.compare import compare as compare
+from .bench.custom import benchmark as benchmark
 from .decoding.decoder import Decoder as Decoder
 from .decoding.decoder import DecodeResult as DecodeResult
 from .decoding.for_sinter import SinterDecoder as SinterDecoder
@@ -21,3 +23,5 @@ from .problems.model import Model as Model
 from .results.dataset import load as load
 from .results.dataset import to_grid as to_grid
 from .results.statistics import error_rates as error_rates
+from .timing.timer import Case as Case
+from .timing.timer import Timing as Timing

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from shotmill import MinSum, Relay, SumProduct
+from shotmill.bench.studies.kernels import kernel_source
 from shotmill.decoding.backend import Extras
 from shotmill.decoding.gpu import banks, direct, programs, resident, source, tiled
 from shotmill.decoding.gpu.layout import NONE, Card
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.schedule import Schedule
-from support import H100, T4, built_in, ragged_model
+from support import H100, ROOT, T4, built_in, ragged_model
 
 CARDS = [T4, Card(80, 166_912, 167_936, 2048), Card(89, 101_376, 102_400, 1536), H100]
 
@@ -26,7 +27,7 @@ def halves(words, axis=0):
 
 
 def test_resident_slots_lie_in_their_checks_rows(graph):
-    layout = resident.resident_layout(graph, "float16", H100)
+    layout = resident.resident_layout(graph, resident.shapes(graph, "float16", H100)[0])
     shape, threads = layout.constants, layout.threads
     owner = np.full(layout.shared_bytes // 4, NONE)
     for kind in range(shape["ROW_CLASSES"]):
@@ -52,7 +53,7 @@ def test_resident_slots_lie_in_their_checks_rows(graph):
 
 
 def test_tiled_slots_lie_in_their_checks_segments(graph):
-    layout = tiled.tiled_layout(graph, "float16", H100, tiled.Shape(32, 1, 2))
+    layout = tiled.tiled_layout(graph, "float16", tiled.Shape(32, 1, 2))
     segment_checks, _, _, _, tile_starts, groups, slots, padding = layout.tables
     assert len(tile_starts) > 2
     for tile, owners in enumerate(segment_checks.view(np.int32).reshape(-1, 64).repeat(16, 1)):
@@ -87,14 +88,15 @@ def test_every_kernel_compiles(card):
     simple = direct.direct_layout(graph, card)
     variants = [(simple, SumProduct(), "float32", everything)]
     for precision in ("float16", "float32"):
-        layouts = [
-            make(graph, precision, card) for make in (resident.resident_layout, tiled.tiled_layout)
-        ]
+        shapes = resident.shapes(graph, precision, card)[0], tiled.shapes(graph, card)[0]
+        layouts = [programs.choose_layout(graph, precision, card, False, shape) for shape in shapes]
         for layout in [*layouts, simple]:
             variants.append((layout, Relay(gamma_max=1), precision, everything))
             variants.append((layout, MinSum(scale=0.5), precision, Extras(posteriors="peak")))
     sources = [
         source.shots_source(),
+        kernel_source(16),
+        (ROOT / "pipeline/shotmill/timing/wait.cu").read_text(),
         programs.osd_program(graph, 0, plain, card).source,
         programs.osd_program(graph, 10, everything, card._replace(shared_per_block=0)).source,
         *(

@@ -14,11 +14,13 @@ from support import assert_same_answers, built_in, matrix_shots, ragged_model
 pytestmark = pytest.mark.gpu
 
 DESIGNS = {
-    "resident": resident.resident_layout,
-    "resident, tables in memory": lambda *given: resident.resident_layout(
-        *given, resident.Shape(64, 1, edges_in_registers=False)
+    "resident": lambda *given: resident.resident_layout(given[0], resident.shapes(*given)[0]),
+    "resident, tables in memory": lambda graph, *_: resident.resident_layout(
+        graph, resident.Shape(64, 1, edges_in_registers=False)
     ),
-    "tiled": lambda *given: tiled.tiled_layout(*given, tiled.Shape(64, 1, 1)),
+    "tiled": lambda graph, precision, _: tiled.tiled_layout(
+        graph, precision, tiled.Shape(64, 1, 1)
+    ),
     "direct": lambda graph, _, card: direct.direct_layout(graph, card),
     "direct, off chip": lambda graph, _, card: direct.direct_layout(
         graph, card._replace(shared_per_block=0)

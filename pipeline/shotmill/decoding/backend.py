@@ -75,6 +75,12 @@ class Backend(Protocol):
         self, graph: Graph, schedule: Schedule, precision: Precision, extras: Extras
     ) -> Propagator: ...
 
+    def tune(
+        self, graph: Graph, schedule: Schedule, precision: Precision, events: Callable[[int], Array]
+    ) -> bool:
+        """Find how later propagators run quickest, on as many `events` as it asks for. Returns
+        whether that changes them."""
+
     def ordered_statistics(self, graph: Graph, order: int, extras: Extras) -> Solver: ...
 
     def tally(

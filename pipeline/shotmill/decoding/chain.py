@@ -9,9 +9,10 @@ from typing import cast
 import numpy as np
 
 from shotmill.decoding import bits
-from shotmill.decoding.backend import Answers, Backend, Extras
+from shotmill.decoding.backend import Answers, Backend, Extras, Sampler
 from shotmill.decoding.bits import Array
 from shotmill.decoding.graph import Graph
+from shotmill.decoding.sampling import split_row
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.settings import Detectors, Precision, Settings, Stage, stages_of
 from shotmill.problems.model import Model
@@ -38,6 +39,20 @@ class Recipe:
 
     def build(self, backend: Backend) -> Chain:
         return Chain(self, backend, Extras())
+
+    def tune(self, backend: Backend, sample: Sampler) -> bool:
+        """Tune every stage. Returns whether a chain built from now on would differ."""
+
+        def events(shots: int) -> Array:
+            return split_row(sample(0, shots), self.num_detectors)[0]
+
+        changed = [
+            backend.tune(
+                self.graphs[s.detectors], Schedule.of(s), cast(Precision, s.precision), events
+            )
+            for s in self.stages
+        ]
+        return any(changed)
 
 
 def parts(count: int, shot_bytes: int, backend: Backend) -> Iterator[slice]:

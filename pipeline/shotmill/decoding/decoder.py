@@ -13,6 +13,7 @@ from shotmill.decoding.bits import Array
 from shotmill.decoding.chain import Chain, Recipe, parts
 from shotmill.decoding.devices import BackendChoice, choose_backend, open_backend, with_precision
 from shotmill.decoding.graph import MESSAGE_CAP, Graph
+from shotmill.decoding.sampling import shot_source
 from shotmill.decoding.settings import Relay, Settings
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
@@ -120,6 +121,14 @@ class Decoder:
                 if piece is not None:
                     column[part] = _moved(piece, bits.module_of(events))
         return DecodeResult(*columns)
+
+    def tune(self) -> None:
+        """On a GPU, try launch shapes for some seconds, and keep the quickest on disk.
+
+        Every later decoder of a model with the same edges uses it. No answer changes.
+        """
+        if self._recipe.tune(self._device, shot_source(self.model, 0).sampler(self._device)):
+            self._chains.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self.model, self.settings, self.backend, self._threads)

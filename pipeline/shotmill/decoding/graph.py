@@ -87,7 +87,7 @@ class Graph:
 
     @cached_property
     def variable_degrees(self) -> NDArray[np.int64]:
-        return np.diff(self.checks.indptr).astype(np.int64)
+        return np.array(np.diff(self.checks.indptr), np.int64)
 
     @cached_property
     def check_degrees(self) -> NDArray[np.int64]:

@@ -41,6 +41,21 @@ def local_backend(choice: BackendChoice, workers: int | None) -> BackendName:
 
 
 @contextmanager
+def find_backend(
+    choice: BackendChoice, workers: int | None, scheduler: str | None
+) -> Iterator[tuple[Client | None, BackendName]]:
+    """A scheduler is joined, to ask its workers. Nothing is started, so without one there is no
+    client yet."""
+    if not scheduler:
+        yield None, local_backend(choice, workers)
+        return
+    if workers is not None:
+        raise ShotmillError("workers is for a cluster that shotmill starts. Drop it, or scheduler.")
+    with _joined_cluster(scheduler, choice) as joined:
+        yield joined
+
+
+@contextmanager
 def local_cluster(backend: BackendName, workers: int | None) -> Iterator[Client]:
     """A worker for each GPU or core, on loopback, behind a certificate that only we hold."""
     options: dict[str, Any] = {
@@ -66,7 +81,7 @@ def local_cluster(backend: BackendName, workers: int | None) -> Iterator[Client]
 
 
 @contextmanager
-def joined_cluster(address: str, choice: BackendChoice) -> Iterator[tuple[Client, BackendName]]:
+def _joined_cluster(address: str, choice: BackendChoice) -> Iterator[tuple[Client, BackendName]]:
     """A client of someone else's scheduler, and the backend that its workers have."""
     try:
         client = Client(address, timeout=_JOIN_SECONDS, set_as_default=False)

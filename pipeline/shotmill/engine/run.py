@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from distributed import Client
 
 from shotmill.decoding.devices import BackendChoice
-from shotmill.engine.cluster import joined_cluster, local_backend, local_cluster
+from shotmill.engine.cluster import find_backend, local_cluster
 from shotmill.engine.dispatch import Dispatcher
 from shotmill.engine.ledger import Ledger
 from shotmill.engine.pace import Pace
 from shotmill.engine.plan import Plan, Point
 from shotmill.engine.spec import Sweep
 from shotmill.engine.versions import installed_versions
-from shotmill.errors import ShotmillError, located
+from shotmill.errors import located
 from shotmill.problems.files import FilePath
 from shotmill.results.store import Contents, Store, writing
 
@@ -130,14 +130,9 @@ def open_run(
     """
     where = nullcontext() if isinstance(sweep, Sweep) else located(sweep)
     sweep = sweep if isinstance(sweep, Sweep) else Sweep.from_file(sweep)
-    if scheduler and workers is not None:
-        raise ShotmillError("workers is for a cluster that shotmill starts. Drop it, or scheduler.")
     with ExitStack() as stack:
-        client, stored = None, Contents(out)
-        if scheduler:
-            client, name = stack.enter_context(joined_cluster(scheduler, backend))
-        else:
-            name = local_backend(backend, workers)
+        stored = Contents(out)
+        client, name = stack.enter_context(find_backend(backend, workers, scheduler))
         with where:
             plan = Plan(sweep, name, stored)
 

@@ -18,6 +18,7 @@ from shotmill.engine.ledger import Batch
 
 _CACHED_EDGES = 16_000_000
 _CACHED_POINTS = 32
+_TUNE_AFTER_SECONDS, _TUNE_AFTER_SECONDS_PER_EDGE = 120.0, 3e-4
 
 
 class DevicePlugin(WorkerPlugin):
@@ -51,7 +52,21 @@ class DevicePlugin(WorkerPlugin):
             secede()  # frees the worker's one thread, to start the next batch on another stream
         with self._stream(), self._clock.measure() as seconds:
             blocks = experiment.run(block_edges(start, stop))
+        self._tune_when_due(experiment, seconds[0])
         return Batch(start, stop, blocks, seconds[0], self._device)
+
+    def alone(self) -> AbstractContextManager[Any]:
+        """Wait for the running batches to end, and hold back the next."""
+        return self._streams.reserve() if self._streams else nullcontext()
+
+    def _tune_when_due(self, experiment: Experiment, seconds: float) -> None:
+        """Tuning takes seconds, so only a point that has run far longer is tuned, and once."""
+        due = _TUNE_AFTER_SECONDS + experiment.num_edges * _TUNE_AFTER_SECONDS_PER_EDGE
+        with self._loading:
+            before, experiment.seconds = experiment.seconds, experiment.seconds + seconds
+            if before < due <= experiment.seconds:
+                with self.alone():
+                    experiment.tune()
 
     def _load(self, job: Job) -> Experiment:
         """Upload and compile, off the clock. Decoding no shots reaches every kernel."""
@@ -100,6 +115,12 @@ def decode_batch(
 ) -> Batch | None:
     plugin = cast(DevicePlugin, get_worker().plugins[plugin_name(backend)])
     return plugin.decode(point, job, start, stop)
+
+
+def device_alone() -> AbstractContextManager[Any]:
+    """For a task that must not share its worker's GPU with a sweep's batches."""
+    plugin = get_worker().plugins.get(plugin_name("gpu"))
+    return cast(DevicePlugin, plugin).alone() if plugin else nullcontext()
 
 
 def _cache_share(experiment: Experiment) -> int:

@@ -14,6 +14,7 @@ from shotmill.problems.files import FilePath
 from shotmill.results import schema
 from shotmill.results.schema import Label, Variable
 from shotmill.results.store import Contents, open_group
+from shotmill.results.study_store import load_study
 
 
 def load(path: FilePath) -> xr.Dataset:
@@ -22,8 +23,11 @@ def load(path: FilePath) -> xr.Dataset:
     The dataset has a row for each `point`. Its labels share one index, so `.sel` takes several
     at once, as in `ds.sel(code="bb144", decoder="relay-5")`. `attrs["runs"]` holds the spec,
     versions and devices of every run that wrote to the store.
+
+    A study's store gives a row for each `case` instead.
     """
-    open_group(path)
+    if schema.STUDY_KEY in open_group(path).attrs:
+        return load_study(path)
     contents = Contents(path)
     dataset = xr.Dataset(
         {variable.name: _variable(variable, contents) for variable in schema.VARIABLES},

@@ -7,6 +7,7 @@ import numpy as np
 
 FORMAT = 1
 FORMAT_KEY = "shotmill_format"
+STUDY_KEY = "shotmill_study"  # only a study's store has it
 
 
 @dataclass(frozen=True)

@@ -10,23 +10,20 @@ Replacing one file is atomic, so every change takes effect through exactly one f
 
 from __future__ import annotations
 
-import os
-import shutil
-import uuid
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
-import filelock
 import numpy as np
 import zarr
 from numpy.typing import NDArray
 
 from shotmill.errors import ShotmillError
 from shotmill.problems.files import FilePath
-from shotmill.results.schema import FORMAT, FORMAT_KEY, LABELS
+from shotmill.results.folders import drafting, is_vacant, locked
+from shotmill.results.schema import FORMAT, FORMAT_KEY, LABELS, STUDY_KEY
 
 Labels = Mapping[str, Any]
 Counts = Mapping[str, int]
@@ -39,7 +36,7 @@ _LEAST_COUNTER_ROOM = 1024
 def open_group(path: FilePath) -> zarr.Group:
     """A store for reading, as its last finished change left it."""
     try:
-        group = zarr.open_group(path, mode="r", use_consolidated=True)
+        group = zarr.open_group(path, mode="r")
         version = group.attrs[FORMAT_KEY]
     except (OSError, ValueError, KeyError):
         cause = "is not a shotmill store" if Path(path).exists() else "does not exist"
@@ -61,8 +58,8 @@ class Contents:
         self.counters: dict[str, int] = {}  # the column of each
         self.counts = np.zeros((0, 0), np.int64)
         self.runs: list[dict[str, Any]] = []
-        if not _is_vacant(self.path):
-            group = open_group(path)
+        if not is_vacant(self.path):
+            group = _open_sweep(path)
             self.labels = {name: _read(group, name).tolist() for name in self.labels}
             self.counters = {name: i for i, name in enumerate(_read(group, "counter").tolist())}
             self.counts = _read(group, "counts")
@@ -138,28 +135,18 @@ class Store(Contents):
 def writing(path: FilePath, counters: int = 0) -> Iterator[Store]:
     """Lock a store, making it first if need be, with room for at least that many counters."""
     path = Path(path)
-    lock = filelock.FileLock(path / "counts" / ".lock")  # in the root, Zarr would warn of it
-    try:
-        if _is_vacant(path):
-            _create(path.resolve(), max(_LEAST_COUNTER_ROOM, 2 * counters))
-        open_group(path)
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise ShotmillError(
-            f"{path} is being written by another run. Wait for it, or choose another store."
-        ) from None
-    except OSError as error:
-        raise ShotmillError(f"{path} cannot be written: {error.strerror}") from None
-    try:
-        for abandoned in path.rglob("*.partial"):
-            abandoned.unlink()
+    if is_vacant(path):
+        with drafting(path) as draft:
+            _create(draft, max(_LEAST_COUNTER_ROOM, 2 * counters))
+    _open_sweep(path)
+    with locked(path, path / "counts" / ".lock"):  # in the root, Zarr would warn of it
         yield Store(path)
-    finally:
-        lock.release()
 
 
-def _is_vacant(path: Path) -> bool:
-    return not path.exists() or (path.is_dir() and not os.listdir(path))  # noqa: PTH208
+def _open_sweep(path: FilePath) -> zarr.Group:
+    if study := (group := open_group(path)).attrs.get(STUDY_KEY):
+        raise ShotmillError(f"{path} holds the study {study}. Choose another store for a sweep.")
+    return group
 
 
 def _read(group: zarr.Group, name: str) -> NDArray[Any]:
@@ -167,34 +154,29 @@ def _read(group: zarr.Group, name: str) -> NDArray[Any]:
 
 
 def _create(path: Path, counter_room: int) -> None:
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        group = zarr.create_group(draft, attributes={FORMAT_KEY: FORMAT, "runs": []})
-        for label in LABELS:
-            group.create_array(
-                label.name,
-                shape=(0,),
-                chunks=(_LABELS_PER_CHUNK,),
-                dtype=label.dtype,
-                fill_value=label.stored(None),
-                dimension_names=["point"],
-                attributes={"long_name": label.meaning},
-            )
+    group = zarr.create_group(path, attributes={FORMAT_KEY: FORMAT, "runs": []})
+    for label in LABELS:
         group.create_array(
-            "counter", shape=(0,), chunks=(counter_room,), dtype=str, dimension_names=["counter"]
+            label.name,
+            shape=(0,),
+            chunks=(_LABELS_PER_CHUNK,),
+            dtype=label.dtype,
+            fill_value=label.stored(None),
+            dimension_names=["point"],
+            attributes={"long_name": label.meaning},
         )
-        group.create_array(
-            "counts",
-            shape=(0, 0),
-            chunks=(_POINTS_PER_CHUNK, counter_room),
-            dtype=np.int64,
-            dimension_names=["point", "counter"],
-            attributes={"coordinates": " ".join(label.name for label in LABELS)},
-        )
-        _publish(draft)
-        draft.rename(path)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    group.create_array(
+        "counter", shape=(0,), chunks=(counter_room,), dtype=str, dimension_names=["counter"]
+    )
+    group.create_array(
+        "counts",
+        shape=(0, 0),
+        chunks=(_POINTS_PER_CHUNK, counter_room),
+        dtype=np.int64,
+        dimension_names=["point", "counter"],
+        attributes={"coordinates": " ".join(label.name for label in LABELS)},
+    )
+    _publish(path)
 
 
 def _publish(path: Path) -> None:

@@ -64,6 +64,9 @@ class CpuBackend:
 
         return decode
 
+    def tune(self, graph: Graph, schedule: Schedule, precision: Precision, events: Any) -> bool:
+        return False  # there is only one way to run
+
     def ordered_statistics(self, graph: Graph, order: int, extras: Extras) -> Solver:
         tables = Tables.of(graph, "float32")
         state_bytes = graph.num_checks**2 // 8 + 64 * graph.num_variables

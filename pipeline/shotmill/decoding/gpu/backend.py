@@ -1,5 +1,7 @@
 """The GPU behind the `Backend` interface."""
 
+from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 
 from shotmill.decoding.backend import Answers, Extras, Propagator, Sampler, Solver
 from shotmill.decoding.bits import Array
-from shotmill.decoding.gpu import programs
+from shotmill.decoding.gpu import programs, tuning
 from shotmill.decoding.gpu.launch import (
     PersistentKernel,
     free_bytes,
@@ -21,6 +23,7 @@ from shotmill.decoding.gpu.launch import (
 )
 from shotmill.decoding.gpu.layout import Card, ceil_div, syndrome_bytes
 from shotmill.decoding.gpu.source import SAMPLER_TEAM
+from shotmill.decoding.gpu.streams import device_name
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.sampling import FaultTables
 from shotmill.decoding.schedule import Schedule
@@ -69,7 +72,40 @@ class GpuBackend:
     def propagator(
         self, graph: Graph, schedule: Schedule, precision: Precision, extras: Extras
     ) -> Propagator:
-        layout = programs.choose_layout(graph, precision, self.card, schedule.sum_product)
+        shapes = programs.all_shapes(graph, precision, self.card, schedule.sum_product)
+        shape = self._shape_file(graph, schedule, precision).read(shapes)
+        return self.shaped_propagator(graph, schedule, precision, extras, shape)
+
+    def tune(
+        self, graph: Graph, schedule: Schedule, precision: Precision, events: Callable[[int], Array]
+    ) -> bool:
+        shapes = programs.all_shapes(graph, precision, self.card, schedule.sum_product)
+        file = self._shape_file(graph, schedule, precision)
+        if len(shapes) < 2 or file.read(shapes):
+            return False
+        trial = tuning.trial_schedule(schedule)
+        build = partial(self.shaped_propagator, graph, trial, precision, Extras())
+        times = tuning.time_shapes(
+            tuning.promising(shapes), build, events(tuning.trial_shots(graph))
+        )
+        file.write(best := min(times, key=times.__getitem__, default=shapes[0]))
+        cp.get_default_memory_pool().free_all_blocks(cp.cuda.get_current_stream())
+        return best != shapes[0]
+
+    def _shape_file(
+        self, graph: Graph, schedule: Schedule, precision: Precision
+    ) -> tuning.ShapeFile:
+        return tuning.ShapeFile(device_name(), graph, precision, schedule)
+
+    def shaped_propagator(
+        self,
+        graph: Graph,
+        schedule: Schedule,
+        precision: Precision,
+        extras: Extras,
+        shape: programs.Shape | None,
+    ) -> Propagator:
+        layout = programs.choose_layout(graph, precision, self.card, schedule.sum_product, shape)
         program = programs.decoder_program(
             graph, layout, schedule, precision, extras, self.card.arch
         )

@@ -1,5 +1,6 @@
 """From a graph and settings to a kernel's source and tables. Nothing here needs a GPU."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from shotmill.decoding.backend import Extras
 from shotmill.decoding.bits import word_count
+from shotmill.decoding.gpu import resident, tiled
 from shotmill.decoding.gpu.direct import direct_layout
 from shotmill.decoding.gpu.layout import (
     WARP,
@@ -20,12 +22,12 @@ from shotmill.decoding.gpu.layout import (
     starts,
     syndromes_fit,
 )
-from shotmill.decoding.gpu.resident import resident_layout
 from shotmill.decoding.gpu.source import assemble
-from shotmill.decoding.gpu.tiled import tiled_layout
 from shotmill.decoding.graph import MESSAGE_CAP, Graph
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.settings import Precision
+
+Shape = resident.Shape | tiled.Shape
 
 _LISTED_CHECKS = 6  # in a `CheckList`
 _MEMORY_LIMIT = 2.0**14  # on a remembered float16 posterior
@@ -44,16 +46,26 @@ class Program:
     scratch_bytes: int  # a block
 
 
-@lru_cache(maxsize=2)  # a stage with OSD makes two programs of one layout
-def choose_layout(graph: Graph, precision: Precision, card: Card, sum_product: bool) -> Layout:
-    """The quickest design that can take the graph. All of them give the same bits."""
+def all_shapes(
+    graph: Graph, precision: Precision, card: Card, sum_product: bool
+) -> Sequence[Shape]:
+    """Every launch shape that fits, the likeliest to be quick first. The direct design has none."""
     if sum_product or not graph.num_edges:
-        return direct_layout(graph, card)
-    return (
-        resident_layout(graph, precision, card)
-        or tiled_layout(graph, precision, card)
-        or direct_layout(graph, card)
-    )
+        return []
+    return resident.shapes(graph, precision, card) or tiled.shapes(graph, card)
+
+
+@lru_cache(maxsize=2)  # a stage with OSD makes two programs of one layout
+def choose_layout(
+    graph: Graph, precision: Precision, card: Card, sum_product: bool, shape: Shape | None = None
+) -> Layout:
+    """The quickest design that can take the graph. All of them give the same bits."""
+    shape = shape or next(iter(all_shapes(graph, precision, card, sum_product)), None)
+    if isinstance(shape, resident.Shape):
+        return resident.resident_layout(graph, shape)
+    if isinstance(shape, tiled.Shape):
+        return tiled.tiled_layout(graph, precision, shape)
+    return direct_layout(graph, card)
 
 
 def decoder_program(

@@ -23,8 +23,9 @@ from shotmill.decoding.settings import Precision
 
 _WIDEST = 40  # slots of a row that one thread takes
 _HEAVIEST = 24  # edges of a variable
-_BLOCK_THREADS = (32, 64, 128, 256, 384)
+_BLOCK_THREADS = (32, 64, 96, 128, 192, 256, 384, 512)
 _MOST_BLOCKS = 16
+_BEARABLE_SPILL = 24  # registers
 _ENOUGH_WARPS = 12  # on an SM, to hide its latencies
 _WORKING_REGISTERS = 68  # those that do not hold the variables' state
 
@@ -50,22 +51,11 @@ class _RowClass(NamedTuple):
         return self.warps * WARP
 
 
-def resident_layout(
-    graph: Graph, precision: Precision, card: Card, shape: Shape | None = None
-) -> Layout | None:
-    """The layout, or None if the graph does not fit the card's shared memory and registers."""
-    if graph.variable_degrees[0] > _HEAVIEST or graph.check_degrees.max() > WARP * _WIDEST:
-        return None
+def resident_layout(graph: Graph, shape: Shape) -> Layout:
     order = np.argsort(-graph.check_degrees, kind="stable")
     classes = _row_classes(graph.check_degrees[order])
     first_check = starts(np.array([each.threads // each.split for each in classes]))
     first_word = starts(np.array([each.threads * each.stride for each in classes]))
-    shared_bytes = 4 * int(first_word[-1])
-    if shared_bytes > card.shared_room(first_check[-1]):
-        return None
-    if (shape := shape or _shape(graph, precision, card, shared_bytes)) is None:
-        return None
-
     row_sizes = np.repeat([each.width * each.split for each in classes], np.diff(first_check))
     words = np.concatenate(
         [
@@ -109,7 +99,7 @@ def resident_layout(
         },
         threads=threads,
         blocks_per_sm=shape.blocks_per_sm,
-        shared_bytes=shared_bytes,
+        shared_bytes=4 * int(first_word[-1]),
     )
 
 
@@ -124,25 +114,35 @@ def _row_classes(degrees: Indices) -> list[_RowClass]:
     return [_RowClass(*shape, len(list(run))) for shape, run in groupby(shapes)]
 
 
-def _shape(graph: Graph, precision: Precision, card: Card, shared_bytes: int) -> Shape | None:
-    """Edges in registers if at all possible; then enough warps, in as many blocks as can be."""
-    shapes = []
+def shapes(graph: Graph, precision: Precision, card: Card) -> list[Shape]:
+    """Those that fit the card's shared memory and registers, if any, best first.
+
+    Best is with the edges in registers; then with enough warps, in as many blocks as can be.
+    """
+    if graph.variable_degrees[0] > _HEAVIEST or graph.check_degrees.max() > WARP * _WIDEST:
+        return []
+    if 4 * graph.num_edges > card.shared_per_block:
+        return []
+    classes = _row_classes(np.sort(graph.check_degrees)[::-1])
+    shared_bytes = 4 * sum(each.threads * each.stride for each in classes)
+    checks = sum(each.threads // each.split for each in classes)
+
+    merits = {}
     for threads, blocks in product(_BLOCK_THREADS, range(1, _MOST_BLOCKS + 1)):
-        if threads * blocks > card.threads_per_sm:
-            continue
-        if blocks > 1 and shared_bytes > card.shared_room(graph.num_checks, blocks):
+        if threads * blocks > card.threads_per_sm or shared_bytes > card.shared_room(
+            checks, blocks
+        ):
             continue
         degrees = graph.variable_degrees[::threads]
         state = len(degrees) * (2.5 if precision == "float16" else 3)
-        spare = _registers(threads * blocks) - _WORKING_REGISTERS - state
-        if spare >= 0:
-            shapes.append(Shape(threads, blocks, bool(degrees.sum() / 2 <= spare)))
-
-    def merit(shape: Shape) -> tuple[int, ...]:
-        warps = min(shape.threads * shape.blocks_per_sm // WARP, _ENOUGH_WARPS)
-        return shape.edges_in_registers, warps, shape.blocks_per_sm, -shape.threads
-
-    return max(shapes, key=merit, default=None)
+        warps = min(threads * blocks // WARP, _ENOUGH_WARPS)
+        for in_registers in (True, False):
+            needed = _WORKING_REGISTERS + state + in_registers * degrees.sum() / 2
+            spill = needed - _registers(threads * blocks)
+            if spill <= _BEARABLE_SPILL:
+                merit = spill <= 0, in_registers, warps, blocks, -threads
+                merits[Shape(threads, blocks, in_registers)] = merit
+    return sorted(merits, key=merits.__getitem__, reverse=True)
 
 
 def _registers(threads_per_sm: int) -> int:

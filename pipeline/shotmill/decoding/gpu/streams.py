@@ -1,5 +1,6 @@
 """A worker's streams, each with device memory set aside for it."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
@@ -15,6 +16,7 @@ class Streams:
 
     def __init__(self, workspace_bytes: int) -> None:
         self._idle: SimpleQueue[cp.cuda.Stream] = SimpleQueue()
+        self._reserving = threading.Lock()
         for _ in range(STREAMS):
             with cp.cuda.Stream(non_blocking=True) as stream:
                 # CuPy's pool keeps freed memory for the stream that used it, and cuts later
@@ -31,6 +33,17 @@ class Streams:
                 yield
         finally:
             self._idle.put(stream)
+
+    @contextmanager
+    def reserve(self) -> Iterator[None]:
+        """Wait until no stream is in use, and keep it so."""
+        with self._reserving:
+            streams = [self._idle.get() for _ in range(STREAMS)]
+        try:
+            yield
+        finally:
+            for stream in streams:
+                self._idle.put(stream)
 
 
 def device_name() -> str:

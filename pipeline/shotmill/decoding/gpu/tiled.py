@@ -1,5 +1,6 @@
 """The layout of the tiled design. `cuda/tiled.cu` describes it."""
 
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ _SEGMENT = 16
 _SEGMENT_BYTES = 4 * _SEGMENT
 _SPARE_BYTES = 16
 _GROUP = 2 * WARP
+_BLOCK_THREADS = (128, 256, 384, 512, 1024)
+_MOST_BLOCKS, _MOST_ROUNDS = 8, 4
 
 
 class Shape(NamedTuple):
@@ -34,14 +37,8 @@ class Shape(NamedTuple):
     segment_rounds: int  # segments a thread, in each tile
 
 
-def tiled_layout(
-    graph: Graph, precision: Precision, card: Card, shape: Shape | None = None
-) -> Layout | None:
-    """The layout, or None if a variable has more edges than a tile has segments."""
-    shape = shape or _shape(graph, card)
+def tiled_layout(graph: Graph, precision: Precision, shape: Shape) -> Layout:
     capacity, degrees = shape.threads * shape.segment_rounds, graph.variable_degrees
-    if degrees[0] > capacity:
-        return None
     tile_slots = capacity * _SEGMENT
     indptr, checks = graph.checks.indptr.astype(np.int64), graph.checks.indices.astype(np.int64)
     by_locality = np.lexsort((graph.faults, checks[indptr[:-1]]))
@@ -106,14 +103,23 @@ def tiled_layout(
     )
 
 
-def _shape(graph: Graph, card: Card) -> Shape:
-    """Two blocks share an SM if each still gets a large tile: one works while the other waits."""
-    threads = 512
-    rounds = [
-        (card.shared_room(graph.num_checks, blocks) - _SPARE_BYTES) // (threads * _SEGMENT_BYTES)
-        for blocks in (1, 2)
-    ]
-    return Shape(threads, 2, rounds[1]) if rounds[1] >= 2 else Shape(threads, 1, rounds[0])
+def shapes(graph: Graph, card: Card) -> list[Shape]:
+    """Those that fit the card, with a tile that can hold the heaviest variable; best first.
+
+    Best is 1,024 threads on an SM, which leaves each enough registers; then tiles of three rounds;
+    then two blocks, so that one works while the other waits.
+    """
+    merits = {}
+    for threads, blocks in product(_BLOCK_THREADS, range(1, _MOST_BLOCKS + 1)):
+        room = card.shared_room(graph.num_checks, blocks) - _SPARE_BYTES
+        for rounds in range(1, min(_MOST_ROUNDS, room // (threads * _SEGMENT_BYTES)) + 1):
+            if (
+                threads * blocks <= card.threads_per_sm
+                and graph.variable_degrees[0] <= threads * rounds
+            ):
+                merit = abs(threads * blocks - 1024), abs(rounds - 3), abs(blocks - 2)
+                merits[Shape(threads, blocks, rounds)] = merit
+    return sorted(merits, key=merits.__getitem__)
 
 
 @njit(cache=True, nogil=True)

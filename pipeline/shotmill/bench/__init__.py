@@ -1,0 +1,1 @@
+"""Benchmark sweeps: running them, explaining them, and comparing two."""
