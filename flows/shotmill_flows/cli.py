@@ -71,7 +71,7 @@ def show(
     elif csv:
         print(*csv_lines(dataset), sep="\n")
     else:
-        output().print(results_table(dataset))
+        output().print(results_table(dataset, output().width))
 
 
 @app.command()
@@ -109,6 +109,11 @@ def decode(
         model = Model.from_circuit(circuit)
     else:
         raise ShotmillError("give either --dem or --circuit")
+    for given in (dem, circuit, source):
+        if given and out and out.is_file() and out.samefile(given):
+            raise ShotmillError(f"--out would overwrite {given}. Choose another file.")
+    if not model.num_observables:
+        raise ShotmillError(f"{dem or circuit} has no observables, so there is nothing to predict")
     ready = Decoder(model, settings, backend=backend)
     summary = decode_file(ready, source, source_format, out, out_format, appended=appended)
     errors = f", {summary.errors:,} errors" if appended else ""

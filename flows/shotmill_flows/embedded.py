@@ -12,13 +12,16 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self
+from uuid import UUID
 
 from shotmill.errors import ShotmillError
 
 _STOP_SECONDS = 10
+_POLL_SECONDS = 0.1
 
 
 class EmbeddedServer:
@@ -69,6 +72,24 @@ class EmbeddedServer:
             finally:
                 for sender in (EventsWorker, APILogWorker):
                     sender.drain_all(timeout=_STOP_SECONDS)
+
+
+def await_task_runs(flow_run: UUID, count: int) -> None:
+    """A server records task runs some time after it hears of them, and forgets them if stopped."""
+    from prefect.client.orchestration import get_client
+
+    ended = {"state": {"type": {"any_": ["COMPLETED", "CANCELLED", "FAILED"]}}}
+    query = {"flow_runs": {"id": {"any_": [str(flow_run)]}}, "task_runs": ended}
+    recorded, deadline = 0, time.monotonic() + _STOP_SECONDS
+    with get_client(sync_client=True) as client:
+        while recorded < count and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            before, recorded = (
+                recorded,
+                client.request("POST", "/task_runs/count", json=query).json(),
+            )
+            if recorded > before:
+                deadline = time.monotonic() + _STOP_SECONDS
 
 
 async def _serve() -> None:

@@ -21,7 +21,9 @@ def showing_progress(run: Run, console: Console) -> Iterator[None]:
 
         def table() -> Table:
             statuses = [run.status(point) for point in run.plan.points]
-            return progress_table(statuses, max(1, console.height - _TABLE_FRAME_ROWS))
+            return progress_table(
+                statuses, max(1, console.height - _TABLE_FRAME_ROWS), console.width
+            )
 
         with Live(get_renderable=table, console=console, transient=True, refresh_per_second=2):
             yield
@@ -31,8 +33,9 @@ def showing_progress(run: Run, console: Console) -> Iterator[None]:
 
     def log() -> None:
         while not ended.wait(_LOG_SECONDS):
-            for status in map(run.status, run.plan.points):
-                if status.shots and not status.finished:
+            unfinished = (each for each in map(run.status, run.plan.points) if not each.finished)
+            for place, status in enumerate(unfinished):
+                if status.shots or place == 0:
                     console.out(progress_line(status), highlight=False)
 
     threading.Thread(target=log, daemon=True).start()

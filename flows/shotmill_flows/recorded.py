@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from shotmill.decoding.decoder import Decoder
 from shotmill.decoding.settings import Settings, Tagged
-from shotmill.decoding.shot_files import Format, ShotFormat
+from shotmill.decoding.shot_files import Format, ShotFormat, Shots
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.files import parse_file
 from shotmill.strict import explain
@@ -55,17 +55,14 @@ def decode_file(
     appended: bool,
 ) -> Summary:
     """A path that is None stands for standard input or output."""
-    if source and target and target.exists() and target.samefile(source):
-        raise ShotmillError(f"--out would overwrite --in ({source}). Choose another file.")
     model, summary = decoder.model, Summary()
     reader = ShotFormat(source_format, model.num_detectors, model.num_observables * appended)
     writer = ShotFormat(target_format, 0, model.num_observables)
     with (
         source.open("rb") if source else nullcontext(sys.stdin.buffer) as stream,
         _replacing(target) if target else nullcontext(sys.stdout.buffer) as out,
-        located(source or "standard input"),
     ):
-        for events, truth in reader.read(stream):
+        for events, truth in _pieces(reader, stream, source or "standard input"):
             result = decoder.decode(events, bit_packed=True)
             writer.write(out, result.observables)
             summary = Summary(
@@ -77,11 +74,16 @@ def decode_file(
     return summary
 
 
+def _pieces(reader: ShotFormat, stream: BinaryIO, name: object) -> Iterator[tuple[Shots, Shots]]:
+    with located(name):
+        yield from reader.read(stream)
+
+
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
     """The file keeps what it holds until all is written. A pipe or a device is written as it is."""
-    if path.exists() and not path.is_file():
-        with path.open("wb") as stream:
+    if path == Path("/dev/stdout") or (path.exists() and not path.is_file()):
+        with path.open("ab") as stream:
             yield stream
         return
     path = path.resolve()

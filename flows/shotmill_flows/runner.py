@@ -13,7 +13,7 @@ from rich.console import Console
 from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.engine.run import Run, open_run
 from shotmill.errors import ShotmillError
-from shotmill_flows.embedded import EmbeddedServer
+from shotmill_flows.embedded import EmbeddedServer, await_task_runs
 from shotmill_flows.progress import showing_progress
 
 
@@ -27,7 +27,15 @@ def run_sweep(spec: str, out: str, log: Console, where: dict[str, Any], *, prefe
                 if prefect:
                     from shotmill_flows.sweep import opened_run, sweep_flow
 
-                    _call(sweep_flow, opened_run, run, run.plan.sweep, out, **where)
+                    launch.call(
+                        sweep_flow,
+                        opened_run,
+                        run,
+                        len(run.plan.points),
+                        run.plan.sweep,
+                        out,
+                        **where,
+                    )
                 else:
                     for point in run.plan.points:
                         run.finish(point)
@@ -51,7 +59,7 @@ def run_study(
             if prefect:
                 from shotmill_flows.study import opened_study, study_flow
 
-                _call(study_flow, opened_study, run, name, out, **where)
+                launch.call(study_flow, opened_study, run, len(run.curves), name, out, **where)
             dataset = run.conclude()
     save_figure(study.draw, dataset, figure)
     return list(dataset.findings)
@@ -76,6 +84,26 @@ class _Launch(ExitStack):
         if self._server:
             self.enter_context(self._server.in_use())
 
+    def call(
+        self,
+        flow: Any,
+        opened: ContextVar[Any],
+        run: Any,
+        tasks: int,
+        *arguments: Any,
+        **options: Any,
+    ) -> None:
+        """Run a flow of that many tasks on a run that is already open."""
+        token = opened.set(run)
+        try:
+            state = flow(*arguments, **options, return_state=True)
+        finally:
+            opened.reset(token)
+        if state.is_completed() and self._server:
+            await_task_runs(state.state_details.flow_run_id, tasks)
+        if not state.is_cancelled():
+            state.result()
+
 
 def _has_own_server() -> bool:
     """Whether PREFECT_API_URL, or the user's Prefect profile, names a server. It must answer."""
@@ -91,16 +119,6 @@ def _has_own_server() -> bool:
                 "PREFECT_API_URL, or run with --no-prefect."
             )
     return True
-
-
-def _call(flow: Any, opened: ContextVar[Any], run: Any, *arguments: Any, **options: Any) -> None:
-    token = opened.set(run)
-    try:
-        state = flow(*arguments, **options, return_state=True)
-    finally:
-        opened.reset(token)
-    if not state.is_cancelled():
-        state.result()
 
 
 @contextmanager

@@ -20,10 +20,11 @@ if TYPE_CHECKING:
     from shotmill.engine.run import Status
 
 _COUNTS = ("shots", "errors", "error rate")
+_LEAST_LABEL = 10
 _LONGEST_ESTIMATE = timedelta(days=1000)
 
 
-def progress_table(statuses: Sequence[Status], most_rows: int) -> Table:
+def progress_table(statuses: Sequence[Status], most_rows: int, width: int) -> Table:
     """If not every point fits, those around the first unfinished one."""
     done = sum(status.finished for status in statuses)
     current = next((i for i, status in enumerate(statuses) if not status.finished), len(statuses))
@@ -32,17 +33,21 @@ def progress_table(statuses: Sequence[Status], most_rows: int) -> Table:
         [*_COUNTS, "shots/s", "time left"],
         (_progress_row(status) for status in statuses[first : first + most_rows]),
     )
+    table.columns[0].max_width = max(_LEAST_LABEL, width - _width(table.columns[1:]) - 1)
+    for column in table.columns[:2]:  # a line a point, so that `most_rows` holds
+        column.no_wrap, column.overflow = True, "ellipsis"
     table.caption = f"{done} of {len(statuses)} points done"
     return table
 
 
 def progress_line(status: Status) -> str:
     _, _, shots, errors, rate, speed, left = _progress_row(status)
-    pace = f", {speed} shots/s, {left} left" if speed else f", {left or 'waiting'}"
+    pace = f", {speed} shots/s, {left} left" if speed else f", {left or 'on its first batch'}"
     return f"{status.point.name}: {errors} errors in {shots} shots, rate {rate or 'unknown'}{pace}"
 
 
-def results_table(dataset: xr.Dataset) -> Table:
+def results_table(dataset: xr.Dataset, width: int) -> Table:
+    """The last columns are left out where that saves wrapping the names."""
     points = dataset.indexes["point"].to_frame(index=False)
     names = points.decoder.astype(str)
     # Points that share their names are told apart by the labels in which they differ.
@@ -57,7 +62,7 @@ def results_table(dataset: xr.Dataset) -> Table:
     counts = (
         dataset[name].values.tolist() for name in ("shots", "errors", "unconverged", "seconds")
     )
-    return _table(
+    table = _table(
         [*_COUNTS, "interval", "unconverged", "seconds"],
         (
             [
@@ -73,6 +78,9 @@ def results_table(dataset: xr.Dataset) -> Table:
             )
         ),
     )
+    while _width(table.columns) > width and table.columns[-1].header not in _COUNTS:
+        table.columns.pop()
+    return table
 
 
 def study_table(dataset: xr.Dataset) -> Table:
@@ -116,6 +124,11 @@ def _table(
     for row in rows:
         table.add_row(*map(Text, row))
     return table
+
+
+def _width(columns: Sequence[Column]) -> int:
+    texts = ([column.header, *column.cells] for column in columns)
+    return sum(max(len(str(text)) for text in each) + 2 for each in texts) - 1
 
 
 def _progress_row(status: Status) -> list[str]:

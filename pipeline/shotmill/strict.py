@@ -44,6 +44,10 @@ def explain(error: ValidationError, data: Any) -> str:
         elif problem["type"] == "union_tag_invalid":
             context = problem["ctx"]
             cause = f"kind is {context['tag']!r}, but must be one of {context['expected_tags']}"
+        elif problem["type"] == "too_short":
+            if problem["input"]:
+                continue  # only because its entries are wrong, and they have lines of their own
+            cause = "is empty. Give at least one."
         elif problem["type"] == "missing":
             cause = "is missing. Add it."
         elif problem["type"] != "value_error" and not isinstance(problem["input"], dict | list):

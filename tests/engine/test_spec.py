@@ -68,6 +68,7 @@ def test_examples_are_found_by_name(name):
             r"decoders\[0\].*CSS",
         ),
         (SURFACE.replace("0.01", "0").replace("shots", "errors"), "would never be reached"),
+        (SURFACE.replace("0.01", "[]"), r"problems\[0\].p: is empty"),
         (SURFACE + "[[decoders]]\nlegs = 1", r"decoders\[0\]: needs a kind"),
         (SURFACE + RELAY.replace("relay", "bp"), r"decoders\[0\]: kind is 'bp'.*'min_sum'"),
         (SURFACE + RELAY + "legs = -1", r"decoders\[0\].legs: is -1"),
@@ -92,3 +93,9 @@ def test_a_bad_spec_is_named_before_anything_starts(tmp_path, monkeypatch, text,
         run.collect(tmp_path / "sweep.toml", tmp_path / "out.zarr", backend="cpu")
     assert "\n" not in str(caught.value)
     assert [path.name for path in tmp_path.iterdir()] == ["sweep.toml"]
+
+
+def test_a_model_without_observables_is_refused(tmp_path):
+    (tmp_path / "a.dem").write_text("error(0.1) D0")
+    with pytest.raises(ShotmillError, match="a has no observables"):
+        plan(tmp_path, STOP + '[[problems]]\nfiles = "a.dem"')

@@ -66,6 +66,7 @@ def test_text_as_people_save_it_reads_the_same(decode):
         ("--in_format r8", b"\x00", "is not r8"),
         ("--out_format ptb64", b"10\n", "multiple of 64"),
         ("--out in", b"10\n", "would overwrite"),
+        ("--out chain.dem", b"10\n", "would overwrite"),
         ("--circuit chain.dem", b"", "either --dem or --circuit"),
         ("--decoder bp", b"", "--decoder: kind is 'bp'"),
     ],

@@ -27,7 +27,7 @@ def test_a_cuda_fault_fails_only_its_own_case(tmp_path):
 def test_tuning_is_kept_and_changes_no_answer(tmp_path, monkeypatch):
     from shotmill.decoding.gpu import tuning
 
-    monkeypatch.setenv("SHOTMILL_CACHE", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     model = built_in("surface", 0.01, distance=3)
     events, decoder = stim_shots(model, 500)[0], Decoder(model, Relay(), backend="gpu")
     expected = decoder.decode(events)
@@ -59,7 +59,7 @@ def test_a_long_point_is_tuned_on_its_worker_and_counts_the_same(tmp_path, monke
     from shotmill.decoding.sampling import shot_source
     from shotmill.engine import worker
 
-    monkeypatch.setenv("SHOTMILL_CACHE", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(worker, "secede", lambda: None)
     model, plugin = built_in("surface", 0.01, distance=3), worker.DevicePlugin("gpu")
     plugin.setup(None)

@@ -62,11 +62,11 @@ def test_no_errors_give_a_bound_and_never_a_rate_of_zero(dataset):
     assert np.isnan(rates.rate[0])
     assert rates.rate_high[0] == pytest.approx(1 - 1000 ** (-1 / 60), rel=0.02)
     assert rates.rate_low[3] < rates.rate[3] == 3 / 60 < rates.rate_high[3]
-    assert next(iter(results_table(dataset).columns[4].cells)).plain.startswith("< 1.")
+    assert next(iter(results_table(dataset, 200).columns[4].cells)).plain.startswith("< 1.")
 
 
 def test_the_table_keeps_labels_as_text_and_tells_namesakes_apart(dataset):
-    names = [cell.plain for cell in results_table(dataset).columns[1].cells]
+    names = [cell.plain for cell in results_table(dataset, 200).columns[1].cells]
     assert names[0] == "ms (p=0.002, early_exit=True, scale=adaptive)"
     assert names[3] == "=[red]x"
 
@@ -75,3 +75,8 @@ def test_sinter_reads_the_csv(dataset):
     stats = sinter.read_stats_from_csv_files(io.StringIO("\n".join(csv_lines(dataset))))
     assert [(each.shots, each.errors) for each in stats] == [(60, i) for i in range(4)]
     assert (stats[2].decoder, stats[2].json_metadata["r"]) == ("relay-5", 6)
+
+
+def test_a_narrow_table_loses_columns_before_it_wraps_names(dataset):
+    headers = [column.header for column in results_table(dataset.isel(point=[2]), 70).columns]
+    assert headers == ["problem", "decoder", "shots", "errors", "error rate", "interval"]

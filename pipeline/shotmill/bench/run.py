@@ -98,12 +98,12 @@ def open_study(
         if study.needs_gpu and name != "gpu":
             raise ShotmillError(f"the study {study.name} needs a GPU, and this would run on a CPU")
         curves = study.curves(name)
+        on_planned()
         store = stack.enter_context(writing_study(out, study.name))
         if changed := [c.name for c in curves if store.keys.get(c.name, c.key) != c.key]:
             raise ShotmillError(
                 f"{out} holds {changed[0]!r} with other code, cases or timing. Use a new store."
             )
-        on_planned()
         if client is None and any(curve.name not in store.keys for curve in curves):
             client = stack.enter_context(local_cluster(name, workers or _default_workers(name)))
         yield StudyRun(study, curves, store, client, name == "gpu")

@@ -1,10 +1,12 @@
 """Starting a Dask cluster on this machine, or joining one."""
 
+import asyncio
 import logging
 import signal
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from importlib.metadata import version
 from multiprocessing import resource_tracker
@@ -12,12 +14,13 @@ from typing import Any
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Nanny
 
 from shotmill.decoding.devices import BackendChoice, BackendName, choose_backend, visible_gpus
 from shotmill.errors import ShotmillError
 
-_JOIN_SECONDS = 20
+_JOIN_SECONDS = 10
+_STOP_SECONDS = 1.5
 _CONFIG = {
     "distributed.admin.large-graph-warning-threshold": "10GB",  # a model is sent with a task
     "distributed.scheduler.http.routes": [],
@@ -66,18 +69,26 @@ def local_cluster(backend: BackendName, workers: int | None) -> Iterator[Client]
         "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         "threads_per_worker": 1,
         "memory_limit": 0,  # Dask can spill none of it
-        "silence_logs": logging.CRITICAL,  # what fails reaches us as an exception
+        "silence_logs": logging.CRITICAL,
     }
-    with dask.config.set(_CONFIG), _main_module_hidden():
-        with _interrupts_kept_from_children():
+    with dask.config.set(_CONFIG), _dask_silenced(), _main_module_hidden(), ExitStack() as stack:
+        with _signals_deferred(), _interrupts_kept_from_children():
             if backend == "gpu":
                 from dask_cuda import LocalCUDACluster
 
                 cluster = LocalCUDACluster(n_workers=workers, **options)
             else:
                 cluster = LocalCluster(n_workers=workers or CPU_COUNT, **options)
-        with cluster, Client(cluster, set_as_default=False) as client:
-            yield client
+            stack.enter_context(cluster)
+            stack.callback(cluster.sync, _dismiss, list(cluster.workers.values()))
+        yield stack.enter_context(Client(cluster, set_as_default=False))
+
+
+async def _dismiss(nannies: list[Nanny]) -> None:
+    """Stop the workers without waiting for their batches, which nobody will collect."""
+    await asyncio.gather(
+        *(nanny.close(timeout=_STOP_SECONDS) for nanny in nannies), return_exceptions=True
+    )
 
 
 @contextmanager
@@ -115,6 +126,37 @@ def _workers_backend(client: Client, choice: BackendChoice) -> BackendName:
 
 def _describe(choice: BackendChoice) -> tuple[str, BackendName]:
     return version("shotmill"), choose_backend(choice)
+
+
+@contextmanager
+def _dask_silenced() -> Iterator[None]:
+    """Whatever fails reaches us as an exception."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """A cluster that is half started cannot be closed."""
+    caught: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) * (
+        threading.current_thread() is threading.main_thread()
+    )
+    handlers = {
+        each: signal.signal(each, lambda number, _: caught.append(number)) for each in numbers
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if caught:
+        signal.raise_signal(caught[0])
 
 
 @contextmanager

@@ -90,10 +90,14 @@ class Plan:
 
     def _checked_model(self, problem: Problem) -> Model:
         model, stop = self._model(problem), self.sweep.stop
+        if not model.num_observables:
+            raise ShotmillError(
+                f"{problem.name} has no observables, so no shot could be an error. Add one."
+            )
         if not model.observables.nnz and stop.max_shots is None and stop.max_seconds is None:
             raise ShotmillError(
                 f"no fault of {problem.name} flips an observable, so max_errors would never be "
-                "reached. Add noise and observables, or set stop.max_shots."
+                "reached. Add noise, or set stop.max_shots."
             )
         return model
 

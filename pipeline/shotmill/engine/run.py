@@ -136,8 +136,8 @@ def open_run(
         with where:
             plan = Plan(sweep, name, stored)
 
-        store = stack.enter_context(writing(out, max(len(p.counters) for p in plan.points)))
         on_planned()
+        store = stack.enter_context(writing(out, max(len(p.counters) for p in plan.points)))
         if client is None and not all(_ledger(plan, p, store).finished for p in plan.points):
             client = stack.enter_context(local_cluster(name, workers))
         yield Run(plan, store, client)

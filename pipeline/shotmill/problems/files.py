@@ -14,7 +14,10 @@ T = TypeVar("T")
 def parse_file(path: FilePath, parse: Callable[[str], T], kind: str) -> T:
     """Parse a UTF-8 file. `kind` says what it should have been, as in "a Stim circuit"."""
     try:
-        return parse(Path(path).read_text(encoding="utf-8-sig"))
+        text = Path(path).read_text(encoding="utf-8-sig")
+        if "\0" in text:  # Stim would take it for the end
+            raise ValueError("it holds a NUL byte, so it is damaged or is not UTF-8")
+        return parse(text)
     except OSError as error:
         raise ShotmillError(f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -36,7 +36,7 @@ _LEAST_COUNTER_ROOM = 1024
 def open_group(path: FilePath) -> zarr.Group:
     """A store for reading, as its last finished change left it."""
     try:
-        group = zarr.open_group(path, mode="r")
+        group = zarr.open_group(Path(path), mode="r")
         version = group.attrs[FORMAT_KEY]
     except (OSError, ValueError, KeyError):
         cause = "is not a shotmill store" if Path(path).exists() else "does not exist"

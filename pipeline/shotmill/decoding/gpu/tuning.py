@@ -18,7 +18,6 @@ from typing import Any
 
 import cupy as cp
 import numpy as np
-import platformdirs
 
 from shotmill.decoding.backend import Answers, Propagator
 from shotmill.decoding.bits import Array
@@ -84,8 +83,8 @@ class ShapeFile:
         digest = hashlib.sha256(repr(facts).encode())
         for part in (graph.checks.indptr, graph.checks.indices):
             digest.update(part.astype(np.uint32))
-        folder = os.environ.get("SHOTMILL_CACHE") or platformdirs.user_cache_dir("shotmill")
-        self._path = Path(folder, "shapes", f"{digest.hexdigest()}.json")
+        folder = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        self._path = Path(folder, "shotmill", "shapes", f"{digest.hexdigest()}.json")
 
     def read(self, shapes: Sequence[Shape]) -> Shape | None:
         with suppress(OSError, ValueError):
