@@ -1,6 +1,7 @@
 """How fast the GPU's BP kernels iterate, with early exit off and the events already there."""
 
 import argparse
+import resource
 import time
 from pathlib import Path
 
@@ -41,3 +42,4 @@ for path in arguments.circuits:
         f"{path.stem}: {edges:,} edges, {rate / 1e6:.3g} M iterations/s, "
         f"{rate * edges / 1e12:.2f} T edges/s; first call {seconds[0]:.1f} s"
     )
+print(f"Host memory, at most: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")

@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, NullFormatter
 
 from shotmill.bench.reading import succeeded
 from shotmill.errors import ShotmillError
@@ -43,6 +43,7 @@ def finish(axes: Axes, x: str, y: str, *, log: str = "", unit: str = "s") -> Non
     """`log` names the axes, "x" or "y", that are logarithmic."""
     axes.set(xscale="log" if "x" in log else "linear", yscale="log" if "y" in log else "linear")
     axes.yaxis.set_major_formatter(EngFormatter(unit))
+    axes.yaxis.set_minor_formatter(NullFormatter())
     axes.set_xlabel(x, parse_math=False)
     axes.set_ylabel(y)
     axes.grid(alpha=0.3)

@@ -32,14 +32,19 @@ class Experiment:
     def __init__(self, job: Job, backend: Backend) -> None:
         self._backend, self._recipe = backend, job.recipe
         self._sample = job.source.sampler(backend)
-        self._chain = job.recipe.build(backend)
+        self._build()
         self.num_edges = job.recipe.num_edges
         self.seconds = 0.0  # for its user to keep: how long it has run
 
     def tune(self) -> None:
         """Try launch shapes, and go on with the quickest. The counts stay the same."""
         if isinstance(self._recipe, Recipe) and self._recipe.tune(self._backend, self._sample):
-            self._chain = self._recipe.build(self._backend)
+            self._build()
+
+    def _build(self) -> None:
+        """Decoding no shots compiles every kernel, and waits for the tables to reach the device."""
+        self._chain = self._recipe.build(self._backend)
+        self.run(np.zeros(2, np.int64))
 
     def run(self, bounds: NDArray[np.int64]) -> BlockCounts:
         """Count the blocks of shots that lie between neighbouring `bounds`."""

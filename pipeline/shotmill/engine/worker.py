@@ -46,7 +46,7 @@ class DevicePlugin(WorkerPlugin):
             if point not in self._experiments:
                 if job is None:
                     return None
-                self._experiments[point] = self._load(job)
+                self._experiments[point] = Experiment(job, self._backend)  # off the clock
             experiment = self._experiments[point]
         if self._streams:
             secede()  # frees the worker's one thread, to start the next batch on another stream
@@ -67,12 +67,6 @@ class DevicePlugin(WorkerPlugin):
             if before < due <= experiment.seconds:
                 with self.alone():
                     experiment.tune()
-
-    def _load(self, job: Job) -> Experiment:
-        """Upload and compile, off the clock. Decoding no shots reaches every kernel."""
-        experiment = Experiment(job, self._backend)
-        experiment.run(block_edges(0, 0))
-        return experiment
 
     def _stream(self) -> AbstractContextManager[Any]:
         return self._streams.borrow() if self._streams else nullcontext()

@@ -50,7 +50,7 @@ def _setup(recipe: Recipe, pool: Any, backend: BackendName, mode: str, shots: in
         chain = phase("compilation", lambda: recipe.build(device))
         phase("compilation", lambda: chain.decode(device.xp.asarray(events[:0])))
 
-        phase("allocation", lambda: device.xp.empty(1 << 20, np.uint8))
+        phase("allocation", lambda: device.xp.empty(device.workspace_bytes, np.uint8))
         first = phase("copies", lambda: device.xp.asarray(events[:1]))
         answers = phase("kernel", lambda: chain.decode(first)[0])
         iterations = phase("copies", lambda: device.to_host(answers.iterations)).sum()
@@ -99,17 +99,15 @@ def _lines(dataset: xr.Dataset) -> dict[str, Line]:
 def _explain(dataset: xr.Dataset) -> list[str]:
     lines, findings = _lines(dataset), []
     for mode, line in lines.items():
-        parity = (
-            f"The shots cost as much as the start at {line.fixed.value / line.marginal.value:,.0f}."
-        )
-        findings.append(
-            f"{mode.capitalize()}: {describe_line(line, 'a shot')}."
-            + f" {parity}" * bool(line.marginal.low > 0)
-        )
+        finding = f"{mode.capitalize()}: {describe_line(line, 'a shot')}."
+        if line.marginal.low > 0:
+            count = line.fixed.value / line.marginal.value
+            finding += f" The two break even at {count:,.0f} shots."
         if mode != "allocate each" and "allocate each" in lines:
-            count = break_even(line, lines["allocate each"])
-            gain = f"shows from {count:,.0f} shots on" if count else f"is {NOT_SEEN}"
-            findings[-1] += f" Its gain over allocating for each shot {gain}."
+            ahead = break_even(line, lines["allocate each"])
+            gain = f"shows from shot {ahead:,.0f} on" if ahead else f"is {NOT_SEEN}"
+            finding += f" A gain over allocating for each shot {gain}."
+        findings.append(finding)
     split = (f"{name} {seconds(np.median(_repeated(dataset)[name]))}" for name in _PHASES)
     findings.append(f"The fixed cost, with compiled kernels cached on disk, is {', '.join(split)}.")
     for mode, case in groups(dataset, "mode"):

@@ -98,11 +98,11 @@ def _draw(dataset: xr.Dataset, figure: Figure) -> None:
     places = np.arange(len(times))
     for side, label in enumerate(("until the call returns", "until the work is done")):
         medians = [np.median(samples[side]) for samples in times.values()]
-        bars = axes.bar(places + 0.4 * side - 0.2, medians, 0.4, label=label)
-        axes.bar_label(bars, fmt=seconds, fontsize="x-small")
-    axes.set_xticks(places, [f"{step}\n{where}, {dtype}" for where, dtype, step in times])
-    axes.set_yscale("log")
-    axes.set(ylabel="seconds")
+        bars = axes.barh(places + 0.4 * side - 0.2, medians, 0.4, label=label)
+        axes.bar_label(bars, fmt=seconds, fontsize="small", padding=3)
+    axes.set_yticks(places, [f"{where}, {dtype}, {step}" for where, dtype, step in times])
+    axes.set(xscale="log", xlabel="seconds", xmargin=0.1)
+    axes.invert_yaxis()
     axes.legend()
 
 

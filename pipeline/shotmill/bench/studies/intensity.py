@@ -114,6 +114,7 @@ def _draw(dataset: xr.Dataset, figure: Figure) -> None:
     left.set_xscale("symlog", linthresh=10)
     left.set_xlim(left=0)
     finish(right, "flop a byte", "rate", log="xy", unit="flop/s")
+    right.set_ylim(10 ** np.floor(np.log10(right.get_ylim()) + np.array([0, 1])))
 
 
 STUDY = Study("intensity", _curves, _explain, _draw, needs_gpu=True)

@@ -70,18 +70,22 @@ def _explain(dataset: xr.Dataset) -> list[str]:
     findings = [
         f"{sms} SMs with {occupancy} blocks each predict a wave of {sms * occupancy} blocks."
     ]
-    peak = _rates(dataset).max()
+    by_streams = {streams: _rates(cases) for streams, cases in groups(dataset, "streams")}
+    peak = by_streams.get(1, _rates(dataset)).max()
     for streams, cases in groups(dataset, "streams"):
-        rates = _rates(cases)
-        tooth = describe_cycle(find_sawtooth(cases.blocks, rates), "sawtooth", "blocks")
+        tooth = describe_cycle(find_sawtooth(cases.blocks, _rates(cases)), "sawtooth", "blocks")
+        shares, predicted = _rates(cases) / peak, _predicted(cases)
         findings.append(
             f"On {'one stream' if streams == 1 else 'two streams'}, {tooth}. The rate averages "
-            f"{rates.mean() / peak:.0%} of the peak, and is {rates.min() / peak:.0%} at worst; "
-            f"whole waves predict {_predicted(cases).mean():.0%} and {_predicted(cases).min():.0%}."
+            f"{shares.mean():.0%} of a full wave's, and is {shares.min():.0%} at worst"
+            + f", against a predicted {predicted.mean():.0%} and {predicted.min():.0%}"
+            * (streams == 1)
+            + "."
         )
-    if len(means := [_rates(cases).mean() for _, cases in groups(dataset, "streams")]) == 2:
-        recovered = (means[1] - means[0]) / (peak - means[0])
-        findings.append(f"The second stream recovers {recovered:.0%} of what the tails lose.")
+    if len(by_streams) == 2 and (lost := peak - by_streams[1].mean()) > 0:
+        recovered = (by_streams[2].mean() - by_streams[1].mean()) / lost
+        share = "all" if recovered >= 1 else f"{recovered:.0%}"
+        findings.append(f"The second stream recovers {share} of what the tails lose.")
     return findings
 
 

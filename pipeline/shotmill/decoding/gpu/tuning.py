@@ -29,15 +29,15 @@ from shotmill.timing.timer import Case, Timing, clock_for, measure
 
 _TIMING = Timing(min_samples=3, max_samples=10, max_seconds=0.2)
 _TRIAL_ITERATIONS = 30
-_TRIAL_EDGES = 1.5e9  # shots × edges
+_TRIAL_EDGES = 3e9  # shots × edges
 _TRIAL_SHOTS = (2048, 1_000_000)
 _MOST_BUILDERS = 8
 
 
 def promising(shapes: Sequence[Shape]) -> list[Shape]:
-    """The untuned choice, and for each size of block the two that lead its list."""
+    """The untuned choice, and for each size of block the three that lead its list."""
     sizes = dict.fromkeys(shape.threads for shape in shapes)
-    return [each for size in sizes for each in [s for s in shapes if s.threads == size][:2]]
+    return [each for size in sizes for each in [s for s in shapes if s.threads == size][:3]]
 
 
 def trial_shots(graph: Graph) -> int:
