@@ -1,0 +1,64 @@
+"""Relay with basis detectors through `Decoder.decode`, `shotmill decode` and `sinter collect`."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import sinter
+
+from shotmill import Decoder, Model, Relay, sinter_decoders
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("circuit", type=Path)
+parser.add_argument("--shots", type=int, default=1_000_000)
+
+
+def report(name, shots, call, calls=1):
+    seconds = []
+    for _ in range(calls):
+        began = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - began)
+    median = np.median(seconds)
+    print(f"{name}: {shots:,} shots in {median:.2f} s, {shots / median:,.0f} shots/s")
+
+
+def main(circuit, shots):
+    model = Model.from_circuit(circuit)
+    packed = model.circuit.compile_detector_sampler(seed=0).sample(shots, bit_packed=True)
+    unpacked = np.unpackbits(packed, axis=1, count=model.num_detectors, bitorder="little").view(
+        bool
+    )
+    decoder = Decoder(model, Relay(detectors="basis"))
+    report("decode, bit-packed", shots, lambda: decoder.decode(packed, bit_packed=True), calls=5)
+    report("decode, bool", shots, lambda: decoder.decode(unpacked), calls=3)
+
+    with tempfile.TemporaryDirectory() as folder:
+        np.tile(packed, (10, 1)).tofile(path := Path(folder, "shots.b8"))
+        command = [
+            *(sys.executable, "-m", "shotmill_flows", "decode", "--circuit", circuit),
+            *("--in", path, "--in_format", "b8", "--out", path.with_name("out")),
+            *("--out_format", "b8", "--decoder", '{kind = "relay", detectors = "basis"}'),
+        ]
+        report(
+            "shotmill decode, start-up included",
+            10 * shots,
+            lambda: subprocess.run(command, check=True),
+        )
+
+    options = {
+        "tasks": [sinter.Task(circuit=model.circuit, decoder="shotmill-relay-basis-sampler")],
+        "custom_decoders": sinter_decoders(),
+        "max_shots": 100 * shots,
+    }
+    report(
+        "sinter, start-up included", 100 * shots, lambda: sinter.collect(num_workers=1, **options)
+    )
+
+
+if __name__ == "__main__":
+    main(**vars(parser.parse_args()))
