@@ -48,6 +48,19 @@ def test_every_format_streams_in_and_out(decode, form, appended):
     assert (f"{(expected != truth).sum()} errors" in result.stderr) == appended
 
 
+@pytest.mark.parametrize("observables", [0, 1, 8, 13])
+@pytest.mark.parametrize("detectors", [1, 8, 21])
+def test_b8_splits_as_stim_splits_it(detectors, observables, tmp_path):
+    sizes = {"format": "b8", "num_detectors": detectors, "num_observables": observables}
+    data = np.random.default_rng(0).random((50, detectors + observables)) < 0.5
+    stim.write_shot_data_file(data=data, path=tmp_path / "a", **sizes)
+    with (tmp_path / "a").open("rb") as stream:
+        (found,) = shot_files.ShotFormat(*sizes.values()).read(stream)
+    options = {"bit_packed": True, "separate_observables": True}
+    expected = stim.read_shot_data_file(path=tmp_path / "a", **sizes, **options)
+    assert [part.tolist() for part in found] == [part.tolist() for part in expected]
+
+
 def test_text_as_people_save_it_reads_the_same(decode):
     typed = "10 \r\n\r\n11\r\n01".encode("utf-8-sig")
     assert decode("--dem chain.dem", stdin=typed).stdout == "100\n010\n001\n"

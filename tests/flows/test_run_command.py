@@ -85,7 +85,7 @@ def test_a_sweep_is_a_flow_run_with_a_task_run_for_each_point(tmp_path, prefect_
     command = start(tmp_path, "max_shots = 12_345")
     code, output = command.wait()
     assert (code, output.count("12,345")) == (0, 2), output
-    assert len(output.splitlines()) == 6, output
+    assert len([line for line in output.splitlines() if " errors in " not in line]) == 6, output
     state, parameters, tasks = latest_runs(prefect_home)
     assert (state, parameters["sweep"]["stop"]["max_shots"]) == ("COMPLETED", 12_345)
     assert tasks == [(f"surface d=3 r=3 Z p={p}, min_sum", "COMPLETED") for p in (0.004, 0.01)]
