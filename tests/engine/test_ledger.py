@@ -73,6 +73,11 @@ def test_batches_come_to_a_steady_length_whatever_a_shot_costs(cost):
     assert 20 <= book.seconds < 20.5
 
 
+def test_no_time_is_promised_before_an_error_is_seen():
+    book = ledger({"shots": 4096}, max_errors=100)
+    assert Pace(book, "cpu").shots_left() == np.inf
+
+
 def test_one_point_is_spread_over_every_worker():
     book = ledger(max_shots=100_000)
     pace, first = Pace(book, "cpu"), batch(0, 50_000)

@@ -17,6 +17,10 @@ import pytest
 import xarray as xr
 
 from shotmill import ShotmillError, collect, load
+from shotmill.bench.studies import built_in_study
+from shotmill.results.study_store import writing_study
+from shotmill.timing.clocks import Sample
+from shotmill.timing.timer import Measurement
 from support import counts_of
 
 SPEC = """
@@ -137,6 +141,21 @@ def test_counts_survive_kill_9_at_random_moments(tmp_path, stop):
     assert start(tmp_path, stop, "--no-prefect").wait()[0] == 0
     undisturbed = collect(tmp_path / "sweep.toml", tmp_path / "b.zarr", backend="cpu")
     assert counts_of(load(tmp_path / "a.zarr")) == counts_of(undisturbed)
+
+
+def test_a_study_is_a_flow_run_that_resumes_explains_and_draws(tmp_path, prefect_home):
+    (curve,) = built_in_study("amortization").curves("cpu")
+    phases = dict.fromkeys(["context", "compilation", "allocation", "copies", "kernel"], 0.4)
+    made_up = [Measurement(Sample(*[2 + 1e-3 * c["shots"]] * 3), facts=phases) for c in curve.cases]
+    with writing_study(tmp_path / "a.zarr", "amortization") as store:
+        store.attrs["device"] = {"name": "made up"}
+        store.add(curve.name, curve.key, curve.cases, made_up, "")
+
+    command = Command(tmp_path, "bench", "amortization", "--out", "a.zarr", "--backend", "cpu")
+    code, output = command.wait()
+    assert (code, "break even at 2,000 shots" in output) == (0, True), output
+    assert latest_runs(prefect_home)[::2] == ("COMPLETED", [("totals", "COMPLETED")])
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_bad_spec_gets_one_line(tmp_path):

@@ -43,14 +43,18 @@ class Pace:
         """Shots a second, on one worker."""
         return self._shots / self._seconds if self._seconds else None
 
-    def shots_left(self) -> float:
+    def shots_left(self, *, assumed_errors: int = 0) -> float:
         """How many more shots the point is likely to need. Infinite if nothing tells yet."""
         ledger, stop = self._ledger, self._ledger.stop
         limits = [math.inf]
         if stop.max_shots is not None:
             limits.append(stop.max_shots - ledger.shots)
-        if stop.max_errors is not None and ledger.shots:
-            limits.append((stop.max_errors - ledger.errors) * ledger.shots / (ledger.errors + 1))
+        if (
+            stop.max_errors is not None
+            and ledger.shots
+            and (seen := ledger.errors + assumed_errors)
+        ):
+            limits.append((stop.max_errors - ledger.errors) * ledger.shots / seen)
         if stop.max_seconds is not None and self.speed:
             limits.append((stop.max_seconds - ledger.seconds) * self.speed)
         return max(0, min(limits))
@@ -58,7 +62,8 @@ class Pace:
     def take(self, workers: int) -> tuple[int, int] | None:
         """The next batch's shots, or None if those already out may well be enough."""
         ledger, least = self._ledger, 2 * _WIDTH[self._backend]
-        wanted = max(least, self.shots_left()) if self.speed else least * workers
+        # Assuming one more error than was seen errs towards too few shots, which wastes none.
+        wanted = max(least, self.shots_left(assumed_errors=1)) if self.speed else least * workers
         most = ledger.stop.max_shots or MAX_SHOTS
         horizon = int(min(ledger.shots + wanted, most))
         if ledger.finished or self._issued >= horizon:
