@@ -39,14 +39,6 @@ INLINE u32 fma_f16x2(u32 a, u32 b, u32 c) {
   return r;
 }
 
-// The two 16-bit halves of `a` times the two low bytes of `b`, added up. Early releases of
-// NVRTC 12 declare __dp2a_lo, but do not define it.
-INLINE u32 dot_halves(u32 a, u32 b) {
-  u32 r;
-  asm("dp2a.lo.u32.u32 %0, %1, %2, %3;" : "=r"(r) : "r"(a), "r"(b), "r"(0));
-  return r;
-}
-
 // Costs nothing, as a mask would: it becomes a modifier on the next instruction's operand.
 INLINE u32 abs_f16x2(u32 a) {
   u32 r;

@@ -64,6 +64,6 @@ INLINE Word min_sum(Word a, Word b) {
 // The word of shared memory that one half of `pair` indexes. One instruction unpacks and scales.
 template <int WHICH>
 INLINE Word& shared_word(u32 pair) {
-  const u32 bytes = ptx::dot_halves(pair, WHICH ? 0x0400 : 0x0004);
+  const u32 bytes = __dp2a_lo(pair, WHICH ? 0x0400u : 0x0004u, 0u);
   return *reinterpret_cast<Word*>(reinterpret_cast<char*>(shared_memory) + bytes);
 }
