@@ -31,7 +31,7 @@ for name in parser.parse_args().models:
         return tuning.time_shapes(candidates, build, split_row(rows, model.num_detectors)[0])  # noqa: B023
 
     began = time.perf_counter()
-    few = search(tuning.promising(shapes), seed=0)
+    few = search(programs.promising(shapes), seed=0)
     seconds, every = time.perf_counter() - began, search(shapes, seed=1)
     tuned, best = min(few, key=few.get), min(every, key=every.get)
     print(

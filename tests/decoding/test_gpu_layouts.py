@@ -80,6 +80,14 @@ def test_the_design_suits_the_cards_shared_memory(card, detectors, design):
     assert layout.shared_bytes * layout.blocks_per_sm < card.shared_per_sm
 
 
+def test_tuning_tries_the_untuned_shape_first_and_every_family():
+    shapes = programs.all_shapes(Graph.of(built_in("bb72", 0.003), "basis"), "float16", H100, False)
+    tried = programs.promising(shapes)
+    assert tried[0] == shapes[0]
+    assert len(tried) < len(shapes)
+    assert {shape[::2] for shape in tried} == {shape[::2] for shape in shapes}
+
+
 @pytest.mark.parametrize("card", CARDS, ids=lambda card: f"sm_{card.arch}")
 def test_every_kernel_compiles(card):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")

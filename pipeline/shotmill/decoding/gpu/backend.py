@@ -86,7 +86,7 @@ class GpuBackend:
         trial = tuning.trial_schedule(schedule)
         build = partial(self.shaped_propagator, graph, trial, precision, Extras())
         times = tuning.time_shapes(
-            tuning.promising(shapes), build, events(tuning.trial_shots(graph))
+            programs.promising(shapes), build, events(tuning.trial_shots(graph))
         )
         file.write(best := min(times, key=times.__getitem__, default=shapes[0]))
         cp.get_default_memory_pool().free_all_blocks(cp.cuda.get_current_stream())

@@ -1,5 +1,6 @@
 """From a graph and settings to a kernel's source and tables. Nothing here needs a GPU."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -29,6 +30,7 @@ from shotmill.decoding.settings import Precision
 
 Shape = resident.Shape | tiled.Shape
 
+_TRIED_PER_FAMILY = 3
 _LISTED_CHECKS = 6  # in a `CheckList`
 _MEMORY_LIMIT = 2.0**14  # on a remembered float16 posterior
 _SCRATCH_ALIGNMENT = 256
@@ -53,6 +55,22 @@ def all_shapes(
     if sum_product or not graph.num_edges:
         return []
     return resident.shapes(graph, precision, card) or tiled.shapes(graph, card)
+
+
+def promising(shapes: Sequence[Shape]) -> list[Shape]:
+    """Those that tuning tries: the leading few of each family, the untuned choice first.
+
+    Edges in registers and in memory are separate families, since the estimate of registers that
+    ranks them is rough, and a shape that spills a few can still be the quickest.
+    """
+    seen: Counter[tuple[int, bool]] = Counter()
+    chosen = []
+    for shape in shapes:
+        family = shape.threads, isinstance(shape, resident.Shape) and shape.edges_in_registers
+        seen[family] += 1
+        if seen[family] <= _TRIED_PER_FAMILY:
+            chosen.append(shape)
+    return chosen
 
 
 @lru_cache(maxsize=2)  # a stage with OSD makes two programs of one layout

@@ -34,12 +34,6 @@ _TRIAL_SHOTS = (2048, 1_000_000)
 _MOST_BUILDERS = 8
 
 
-def promising(shapes: Sequence[Shape]) -> list[Shape]:
-    """The untuned choice, and for each size of block the three that lead its list."""
-    sizes = dict.fromkeys(shape.threads for shape in shapes)
-    return [each for size in sizes for each in [s for s in shapes if s.threads == size][:3]]
-
-
 def trial_shots(graph: Graph) -> int:
     return int(np.clip(_TRIAL_EDGES / graph.num_edges, *_TRIAL_SHOTS))
 
