@@ -13,8 +13,8 @@ from .decoding.settings import SumProduct as SumProduct
 from .engine.replay import Replay as Replay
 from .engine.replay import replay as replay
 from .engine.run import collect as collect
-from .engine.spec import BuiltIn as BuiltIn
-from .engine.spec import Files as Files
+from .engine.sources import BuiltIn as BuiltIn
+from .engine.sources import Files as Files
 from .engine.spec import Stop as Stop
 from .engine.spec import Sweep as Sweep
 from .errors import ShotmillError as ShotmillError

@@ -1,9 +1,10 @@
 """The base of every settings class, and plain words for what pydantic finds wrong."""
 
+import os
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 
 def _refuse_truth(value: Any) -> Any:
@@ -13,6 +14,18 @@ def _refuse_truth(value: Any) -> Any:
 
 
 Count = Annotated[int, BeforeValidator(_refuse_truth)]
+
+
+T = TypeVar("T")
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return [os.fspath(value)]
+    return value if hasattr(value, "__len__") and not isinstance(value, str | dict) else [value]
+
+
+OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
 
 
 class Strict(BaseModel):

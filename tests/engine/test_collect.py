@@ -1,6 +1,7 @@
 """Whole sweeps, on real Dask clusters."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from shotmill import Decoder, ShotmillError, Sweep, collect, error_rates, load, 
 from shotmill.engine.plan import Plan
 from shotmill.engine.run import open_run
 from shotmill.results.store import Contents, writing
-from support import built_in, counts_of, small_sweep, stim_shots, syndromes_of
+from support import ROOT, built_in, counts_of, small_sweep, stim_shots, syndromes_of
 
 CASCADE = {
     "kind": "cascade",
@@ -148,3 +149,11 @@ def test_a_script_needs_no_main_guard_and_no_prefect(tmp_path):
         [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.stdout, done.stderr) == ("64 False\n", "")
+
+
+def test_a_store_of_the_first_release_opens_and_resumes(run, tmp_path):
+    shutil.unpack_archive(ROOT / "tests" / "results" / "released-0.1.0.zip", tmp_path)
+    old = load(tmp_path / "sweep.zarr")
+    assert (old.errors.values.tolist(), old.discards.values.tolist()) == ([55, 143], [0, 0])
+    sweep = small_sweep({"max_shots": 5000}, p=(0.005, 0.01), seed=3)
+    assert counts_of(run(sweep, "sweep.zarr")) == counts_of(run(sweep))

@@ -80,7 +80,7 @@ def test_examples_are_found_by_name(name):
             '[[decoders]]\nkind = "sinter"\ndecoder = "pymatching"',
             "at most two detectors",
         ),
-        (STOP + '[[problems]]\nfiles = "*.dem"', r"problems\[0\].files: no file matches"),
+        (STOP + '[[problems]]\nfiles = "*.dem"', r"problems\[0\]: files: no file matches"),
         (STOP + '[[problems]]\nfiles = "sweep.toml"', "only .stim and .dem"),
         (SURFACE.replace("0.01", str([0.01] * 999)) + f"rounds = {[*range(1, 999)]}", "the limit"),
     ],

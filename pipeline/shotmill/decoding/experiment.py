@@ -1,5 +1,7 @@
 """Sampler, decoder and tally in a row on one device. Only counts come out."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,8 +11,10 @@ from numpy.typing import NDArray
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.baseline import BaselineRecipe
 from shotmill.decoding.chain import Recipe, parts
-from shotmill.decoding.sampling import ShotSource, split_row
+from shotmill.decoding.sampling import ShotSource, shot_source, split_row
+from shotmill.decoding.settings import Settings, Sinter
 from shotmill.decoding.tally import OBSERVABLE_ERRORS
+from shotmill.problems.model import Model
 
 FAILED_SHOTS_KEPT = 100
 
@@ -21,6 +25,12 @@ class Job:
 
     source: ShotSource
     recipe: Recipe | BaselineRecipe
+
+    @classmethod
+    def of(cls, model: Model, settings: Settings | Sinter, seed: int) -> Job:
+        if isinstance(settings, Sinter):
+            return cls(shot_source(model, seed), BaselineRecipe.of(model, settings))
+        return cls(shot_source(model, seed), Recipe.of(model, settings))
 
 
 class BlockCounts(NamedTuple):

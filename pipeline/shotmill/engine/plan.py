@@ -11,10 +11,8 @@ from typing import Any
 from cachetools import LRUCache
 
 from shotmill.decoding.baseline import BaselineRecipe
-from shotmill.decoding.chain import Recipe
 from shotmill.decoding.devices import BackendName, with_precision
 from shotmill.decoding.experiment import Job
-from shotmill.decoding.sampling import shot_source
 from shotmill.decoding.settings import Settings, Sinter, settings_from_json, stages_of
 from shotmill.engine.ledger import Ledger, counter_names
 from shotmill.engine.problems import Problem, list_problems
@@ -78,10 +76,7 @@ class Plan:
         model = self._model(point.problem)
         if model.fingerprint != point.labels["model"]:
             raise ShotmillError(f"{point.problem.name} changed during the run. Run it again.")
-        source = shot_source(model, self.sweep.seed)
-        if isinstance(point.settings, Sinter):
-            return Job(source, BaselineRecipe.of(model, point.settings))
-        return Job(source, Recipe.of(model, point.settings))
+        return Job.of(model, point.settings, self.sweep.seed)
 
     def _model(self, problem: Problem) -> Model:
         if problem not in self._models:
@@ -123,6 +118,7 @@ class Plan:
             "settings": settings.model_dump_json(),
             "source": problem.model_dump_json(),
             "num_observables": model.num_observables,
+            "failed": "",
         }
         return Point(identity, problem, settings, labels)
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from shotmill.engine.spec import BuiltIn, Sweep
+from shotmill.engine.sources import BuiltIn
+from shotmill.engine.spec import Sweep
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.codes import BICYCLE_CODES, Basis, Code, Noise, code_distance, memory_circuit
 from shotmill.problems.model import Model

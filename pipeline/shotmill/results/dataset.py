@@ -77,8 +77,10 @@ def to_grid(dataset: xr.Dataset, *dimensions: str) -> xr.Dataset:
 def _variable(variable: Variable, contents: Contents) -> xr.DataArray:
     attrs = {"long_name": variable.meaning}
     if variable.dimension is None:
-        column = contents.counters.get(variable.name)  # None only where there are no points
-        return xr.DataArray(contents.counts[:, column].ravel(), dims="point", attrs=attrs)
+        values = np.zeros(len(contents.rows), np.int64)  # where no point has had a use for it
+        if variable.name in contents.counters:
+            values = contents.counts[:, contents.counters[variable.name]]
+        return xr.DataArray(values, dims="point", attrs=attrs)
     pattern = re.compile(rf"{variable.name}\[(\d+)]")
     found = ((pattern.fullmatch(name), column) for name, column in contents.counters.items())
     columns = dict(sorted((int(match[1]), column) for match, column in found if match))

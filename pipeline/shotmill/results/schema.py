@@ -62,6 +62,8 @@ LABELS = (
     Label("settings", "text", "the decoder's settings in full, as JSON", False),
     Label("source", "text", "the problem, as JSON", False),
     Label("num_observables", "integer", "how many observables the model has", False),
+    Label("metadata", "text", "the problem's other labels, as a JSON object", False),
+    Label("failed", "text", "why the last run could not decode the point, if it could not", False),
 )
 
 
@@ -79,6 +81,7 @@ class Variable:
 
 SHOTS = Variable("shots", "shots decoded: always those from 0 to shots − 1")
 ERRORS = Variable("errors", "shots with any observable predicted wrongly")
+DISCARDS = Variable("discards", "shots that postselection threw away, which are never errors")
 UNCONVERGED = Variable("unconverged", "shots whose answer does not explain the syndrome")
 ITERATIONS = Variable("iterations", "BP iterations, over all shots")
 MICROSECONDS = Variable("microseconds", "time spent on these shots, added up over the workers")
@@ -92,6 +95,6 @@ STAGE_SHOTS = Variable("stage_shots", "shots that reached this stage of a cascad
 FAILED_SHOTS = Variable("failed_shots", "the indices of the first errors, then −1", "failure")
 
 VARIABLES = (
-    *(SHOTS, ERRORS, UNCONVERGED, ITERATIONS, MICROSECONDS),
+    *(SHOTS, ERRORS, DISCARDS, UNCONVERGED, ITERATIONS, MICROSECONDS),
     *(OBSERVABLE_ERRORS, ITERATION_HISTOGRAM, STAGE_SHOTS, FAILED_SHOTS),
 )

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from shotmill.errors import ShotmillError
 from shotmill.problems.files import FilePath
 from shotmill.results.folders import drafting, is_vacant, locked
-from shotmill.results.schema import FORMAT, FORMAT_KEY, LABELS, STUDY_KEY
+from shotmill.results.schema import FORMAT, FORMAT_KEY, LABELS, STUDY_KEY, Label
 
 Labels = Mapping[str, Any]
 Counts = Mapping[str, int]
@@ -60,9 +60,12 @@ class Contents:
         self.runs: list[dict[str, Any]] = []
         if not is_vacant(self.path):
             group = _open_sweep(path)
-            self.labels = {name: _read(group, name).tolist() for name in self.labels}
             self.counters = {name: i for i, name in enumerate(_read(group, "counter").tolist())}
             self.counts = _read(group, "counts")
+            for label in LABELS:
+                blank = [label.stored(None)] * len(self.counts)  # a label newer than the store
+                held = label.name in group
+                self.labels[label.name] = _read(group, label.name).tolist() if held else blank
             self.runs = cast(list[dict[str, Any]], group.attrs["runs"])
         self.rows = {identity: row for row, identity in enumerate(self.labels["id"])}
 
@@ -78,6 +81,9 @@ class Store(Contents):
     def __init__(self, path: FilePath) -> None:
         super().__init__(path)
         self._counts = self._array("counts")
+        group = _open_sweep(path)
+        if missing := [label for label in LABELS if label.name not in group]:
+            _add_labels(self.path, missing, len(self.rows))
 
     def declare(self, points: Sequence[Labels], counters: Iterable[str]) -> None:
         """Make room for any of these that are new, and relabel the points that are not."""
@@ -113,6 +119,10 @@ class Store(Contents):
         for chunk in {self.rows[identity] // _POINTS_PER_CHUNK for identity in points}:
             rows = slice(chunk * _POINTS_PER_CHUNK, (chunk + 1) * _POINTS_PER_CHUNK)
             self._counts[rows] = self.counts[rows]
+
+    def mark_failed(self, identity: str, cause: str) -> None:
+        self.labels["failed"][self.rows[identity]] = cause
+        self._array("failed")[self.rows[identity]] = cause
 
     def save_runs(self) -> None:
         """Write `runs`, the record of how the store came to be."""
@@ -155,16 +165,6 @@ def _read(group: zarr.Group, name: str) -> NDArray[Any]:
 
 def _create(path: Path, counter_room: int) -> None:
     group = zarr.create_group(path, attributes={FORMAT_KEY: FORMAT, "runs": []})
-    for label in LABELS:
-        group.create_array(
-            label.name,
-            shape=(0,),
-            chunks=(_LABELS_PER_CHUNK,),
-            dtype=label.dtype,
-            fill_value=label.stored(None),
-            dimension_names=["point"],
-            attributes={"long_name": label.meaning},
-        )
     group.create_array(
         "counter", shape=(0,), chunks=(counter_room,), dtype=str, dimension_names=["counter"]
     )
@@ -174,8 +174,25 @@ def _create(path: Path, counter_room: int) -> None:
         chunks=(_POINTS_PER_CHUNK, counter_room),
         dtype=np.int64,
         dimension_names=["point", "counter"],
-        attributes={"coordinates": " ".join(label.name for label in LABELS)},
     )
+    _add_labels(path, LABELS, 0)
+
+
+def _add_labels(path: Path, labels: Iterable[Label], points: int) -> None:
+    for label in labels:
+        zarr.create_array(
+            path,
+            name=label.name,
+            shape=(points,),
+            chunks=(_LABELS_PER_CHUNK,),
+            dtype=label.dtype,
+            fill_value=label.stored(None),
+            dimension_names=["point"],
+            attributes={"long_name": label.meaning},
+            overwrite=True,  # what a killed writer left unpublished
+        )
+    counts = zarr.open_array(path, path="counts", mode="r+")
+    counts.attrs["coordinates"] = " ".join(label.name for label in LABELS)
     _publish(path)
 
 
