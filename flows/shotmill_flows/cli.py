@@ -10,11 +10,12 @@ from rich.console import Console
 from rich.text import Text
 
 from shotmill.errors import ShotmillError
-from shotmill_flows import bench_cli
-from shotmill_flows.options import Backend, Out, Scheduler, UsePrefect, Workers, output, resumable
+from shotmill_flows import bench_cli, results_cli
+from shotmill_flows.options import Backend, Out, Scheduler, UsePrefect, Workers, resumable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(bench_cli.app, name="bench")
+app.add_typer(results_cli.app)
 
 ShotFormat = Literal["01", "b8", "r8", "ptb64", "hits", "dets"]
 
@@ -49,29 +50,8 @@ def run(
 
         where = {"backend": backend, "workers": workers, "scheduler": scheduler}
         run_sweep(spec, out, log, where, prefect=prefect)
-    show(out)
+    results_cli.print_results(out)
     log.out(f"Stored in {out}")
-
-
-@app.command()
-def show(
-    store: Annotated[str, typer.Argument(help="The store of a sweep or a study.")],
-    csv: Annotated[bool, typer.Option("--csv", help="Print a sweep as sinter's CSV.")] = False,
-) -> None:
-    """Print a store's results."""
-    from shotmill.results.dataset import load
-    from shotmill.results.sinter_csv import csv_lines
-    from shotmill_flows.tables import results_table, study_table
-
-    dataset = load(store)
-    if "case" in dataset.dims:
-        if csv:
-            raise ShotmillError(f"{store} holds a study, and sinter's CSV is for sweeps")
-        output().print(study_table(dataset), *dataset.attrs.get("findings", ()), sep="\n")
-    elif csv:
-        print(*csv_lines(dataset), sep="\n")
-    else:
-        output().print(results_table(dataset, output().width))
 
 
 @app.command()
