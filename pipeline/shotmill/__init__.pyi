@@ -20,8 +20,16 @@ from .engine.spec import Sweep as Sweep
 from .errors import ShotmillError as ShotmillError
 from .problems.codes import memory_circuit as memory_circuit
 from .problems.model import Model as Model
+from .results.curves import combine_bases as combine_bases
 from .results.dataset import load as load
 from .results.dataset import to_grid as to_grid
+from .results.figures import write_figure as write_figure
+from .results.labels import fill_labels as fill_labels
+from .results.merging import merge as merge
+from .results.merging import pool_seeds as pool_seeds
+from .results.plots import plot_iterations as plot_iterations
+from .results.plots import plot_rates as plot_rates
+from .results.plots import plot_speed as plot_speed
 from .results.statistics import error_rates as error_rates
 from .timing.timer import Case as Case
 from .timing.timer import Timing as Timing

@@ -1,33 +1,153 @@
-"""Results in sinter's CSV format, for `sinter plot` and `sinter combine`."""
+"""Results to and from sinter's CSV format, which `sinter plot` and `sinter combine` read."""
 
+import csv
+import json
+import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 import sinter
 import xarray as xr
 
-# The keys that sinter's users know, beside our own.
-_SHORT_KEYS = {"distance": "d", "rounds": "r"}
+from shotmill.errors import located
+from shotmill.problems.files import FilePath, parse_file
+from shotmill.results import schema
+from shotmill.results.labels import BOOKKEEPING, SHORT_NAMES, split_labels
+from shotmill.results.schema import Label
+
+Row = dict[str, Any]
+
+_LABELS = {label.name: label for label in schema.LABELS}
+_OWN_KEY = "shotmill"  # in json_metadata, for the bookkeeping. Only our own rows have it.
+_OWN_LABELS = ("model", "settings", "num_observables", "metadata", "failed")
+_CUSTOM_COUNTS = (schema.UNCONVERGED.name, schema.ITERATIONS.name)
+
+# The keys under which other people's json_metadata holds our labels, the likeliest first.
+_KEYS = {
+    "problem": ("problem",),
+    "code": ("code", "c"),
+    "p": ("p", "error_rate", "noise"),
+    "noise": ("noise", "noise_model"),
+    "distance": ("distance", "d"),
+    "rounds": ("rounds", "r"),
+    "basis": ("basis", "b"),
+    "num_observables": ("num_observables", "k"),
+}
+
+# A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
+_FORMULA = r"(?='*[=+\-@\t\r])"
+_COLUMNS = [name.strip() for name in sinter.CSV_HEADER.split(",")]
 
 
 def csv_lines(dataset: xr.Dataset) -> Iterator[str]:
     """The header, then a line a point. A point's id is its `strong_id`."""
     yield sinter.CSV_HEADER
-    points = dataset.indexes["point"].to_frame(index=False).convert_dtypes().to_dict("records")
-    names = ("id", "shots", "errors", "unconverged", "seconds")
-    columns = (dataset[name].values.tolist() for name in names)
-    for labels, identity, shots, errors, unconverged, seconds in zip(points, *columns, strict=True):
-        metadata = {name: value for name, value in labels.items() if pd.notna(value)}
-        metadata |= {
-            short: metadata[name] for name, short in _SHORT_KEYS.items() if name in metadata
-        }
+    bare, labels = split_labels(dataset)
+    points = labels[list(_LABELS)].convert_dtypes().to_dict("records")
+    names = ["shots", "errors", "discards", *_CUSTOM_COUNTS]
+    totals = bare[names].to_dataframe().astype(int).to_dict("records")
+    for point, counts, seconds in zip(points, totals, bare.seconds.values.tolist(), strict=True):
+        custom = Counter({name: counts.pop(name) for name in _CUSTOM_COUNTS})
         yield sinter.TaskStats(
-            strong_id=identity,
-            decoder=metadata.pop("decoder"),
-            json_metadata=metadata,
-            shots=shots,
-            errors=errors,
+            strong_id=_guarded(point["id"]),
+            decoder=_guarded(point.pop("decoder") or ""),
+            json_metadata=_json_metadata({k: v for k, v in point.items() if pd.notna(v)}),
             seconds=seconds,
-            custom_counts=Counter(unconverged=unconverged),
+            custom_counts=+custom,
+            **counts,
         ).to_csv_line()
+
+
+def read_csv(path: FilePath) -> tuple[list[Row], list[Row]]:
+    """The labels and the counters of each point. Rows with one `strong_id` add up."""
+    with located(path):
+        return parse_file(path, _parse, "a shotmill store, nor a CSV in sinter's format")
+
+
+def _json_metadata(labels: Row) -> Row:
+    others = json.loads(labels.get("metadata", "{}"))
+    sizes = {**SHORT_NAMES, "num_observables": "k"}
+    return {
+        **{short: labels[name] for name, short in sizes.items() if name in labels},
+        **{key: value for key, value in others.items() if key not in _LABELS},
+        **{name: value for name, value in labels.items() if name not in BOOKKEEPING},
+        _OWN_KEY: {name: labels[name] for name in _OWN_LABELS if name in labels},
+    }
+
+
+def _parse(text: str) -> tuple[list[Row], list[Row]]:
+    lines, number = text.split("\n"), 0
+
+    def filled_lines() -> Iterator[str]:
+        """Files that were joined end to end repeat their header."""
+        nonlocal number
+        header = None
+        for number, line in enumerate(lines, 1):  # noqa: B007 - it locates an error
+            if line.strip(", \t") and line != header:
+                header = header or line
+                yield line + "\n"
+
+    if next(filled_lines(), None) is None:
+        raise ValueError("it is empty")
+    try:
+        stats = sinter.read_stats_from_csv_files(filled_lines())
+    except (AssertionError, TypeError, ValueError, RecursionError, csv.Error) as error:
+        raise ValueError(f"line {number}: {_complaint(error)}") from None
+    return [_labels(each) for each in stats], [_counters(each) for each in stats]
+
+
+def _complaint(error: Exception) -> str:
+    if isinstance(error, AssertionError):  # which is how sinter checks counts
+        return "counts must be whole, not negative, and have errors + discards at most shots"
+    cause = "it is cut short" if isinstance(error, TypeError) else str(error).split("\n")[0]
+    return f"{cause.rstrip('.')}. Each line needs {', '.join(_COLUMNS[:-1])}, between commas."
+
+
+def _labels(stats: Any) -> Row:
+    given = stats.json_metadata
+    if not isinstance(given, dict):
+        given = {} if given is None else {"json_metadata": given}
+    if isinstance(own := given.get(_OWN_KEY), dict):
+        labels = {k: v for k, v in (given | own).items() if k in _LABELS and _suits(_LABELS[k], v)}
+    else:
+        labels = _recognised(given)
+    return labels | {"id": _unguarded(stats.strong_id), "decoder": _unguarded(stats.decoder)}
+
+
+def _recognised(metadata: Row) -> Row:
+    """Our labels, from another program's metadata. The keys that are none of ours stay."""
+    terms = [f"{k}={v}" for k, v in metadata.items() if not isinstance(v, dict | list)]
+    labels, others = {"problem": ",".join(terms)}, dict(metadata)
+    for name, keys in _KEYS.items():
+        if key := next((key for key in keys if _suits(_LABELS[name], others.get(key))), None):
+            labels[name] = others.pop(key)
+    return labels | {"metadata": json.dumps(others) if others else ""}
+
+
+def _suits(label: Label, value: Any) -> bool:
+    if isinstance(value, str):
+        return label.dtype is str
+    if isinstance(value, bool):
+        return label.kind == "flag"
+    if isinstance(value, float) and label.kind in ("integer", "seed"):
+        return value.is_integer()
+    return isinstance(value, int | float) and label.kind != "text"
+
+
+def _counters(stats: Any) -> Row:
+    counts = {name: getattr(stats, name) for name in ("shots", "errors", "discards")}
+    counts |= {name: stats.custom_counts[name] for name in _CUSTOM_COUNTS}
+    counts[schema.MICROSECONDS.name] = stats.seconds * 1e6
+    if not all(0 <= count < 2**63 for count in counts.values()):
+        raise ValueError(f"the counts of {stats.strong_id} are beyond 0 to 2^63")
+    return {name: round(count) for name, count in counts.items()}
+
+
+def _guarded(cell: str) -> str:
+    return re.sub(f"^{_FORMULA}", "'", cell)
+
+
+def _unguarded(cell: str) -> str:
+    return re.sub(f"^'{_FORMULA}", "", cell)

@@ -1,12 +1,32 @@
-"""From counts to rates."""
+"""From counts to rates: a shot, a round or a logical qubit, with likelihood intervals."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
-import sinter
 import xarray as xr
+from numpy.typing import ArrayLike, NDArray
+
+from shotmill.errors import ShotmillError
 
 LIKELIHOOD_FACTOR = 1000  # as in `sinter plot`
+_NEWTON_STEPS = 12  # the slowest case, one error, is at rounding error after 8
+
+Floats = NDArray[np.float64]
+Per = Literal["shot", "round", "qubit", "qubit-round"]
+
+UNITS: dict[Per, str] = {
+    "shot": "per shot",
+    "round": "per round",
+    "qubit": "per logical qubit",
+    "qubit-round": "per logical qubit per round",
+}
+NEEDED_LABELS: dict[Per, tuple[str, ...]] = {
+    "shot": (),
+    "round": ("rounds", "num_observables"),
+    "qubit": ("num_observables",),
+    "qubit-round": ("rounds", "num_observables"),
+}
+RATE_NAMES = ("rate", "rate_low", "rate_high")
 
 
 class Rate(NamedTuple):
@@ -19,24 +39,103 @@ class Rate(NamedTuple):
 
 def error_rate(errors: float, shots: float) -> Rate:
     """The rate, and the rates at most 1000 times less likely to give these counts."""
-    if not shots > 0:
-        return Rate(np.nan, np.nan, np.nan)
-    fit = sinter.fit_binomial(
-        num_shots=int(shots), num_hits=int(errors), max_likelihood_factor=LIKELIHOOD_FACTOR
-    )
-    return Rate(fit.best if errors else np.nan, fit.low, fit.high)
+    best, low, high = likelihood_interval(errors, shots).tolist()
+    return Rate(best or np.nan, low, high)
 
 
-def error_rates(dataset: xr.Dataset) -> xr.Dataset:
-    """Add `rate`, `rate_low` and `rate_high`: errors a shot, with sinter's likelihood interval.
+def error_rates(dataset: xr.Dataset, *, per: Per = "shot") -> xr.Dataset:
+    """Add `rate`, `rate_low` and `rate_high`, with sinter's likelihood interval.
 
-    Where no error was seen, `rate` is NaN and `rate_high` is the upper bound.
+    Rates are over the shots that postselection kept. Where no error was seen, `rate` is NaN and
+    `rate_high` is the upper bound.
+
+    Args:
+        dataset: A sweep's results, or any selection or grid of them.
+        per: "shot", "round", "qubit" (a logical qubit, over the whole shot) or "qubit-round".
     """
-    best, low, high = xr.apply_ufunc(
-        np.vectorize(error_rate, otypes=[float] * 3),
-        dataset.errors.variable,
-        dataset.shots.variable,
-        output_core_dims=[[], [], []],
-        keep_attrs=False,
-    )
-    return dataset.assign(rate=best, rate_low=low, rate_high=high)
+    shots = dataset.shots
+    interval = likelihood_interval(dataset.errors.values, kept_shots(dataset))
+    rates = convert(interval, per, *rounds_and_qubits(dataset, per))
+    return dataset.assign(rate_variables(rates, shots.dims, per))
+
+
+def rate_variables(rates: Floats, dims: object, per: Per) -> dict[str, xr.Variable]:
+    best, low, high = rates
+    values = np.where(best > 0, best, np.nan), low, high
+    return {
+        name: xr.Variable(dims, each, {"units": UNITS[per]})
+        for name, each in zip(RATE_NAMES, values, strict=True)
+    }
+
+
+def kept_shots(dataset: xr.Dataset) -> Floats:
+    return np.asarray(dataset.shots.values - np.asarray(dataset.get("discards", 0)), float)
+
+
+def likelihood_interval(errors: ArrayLike, shots: ArrayLike) -> Floats:
+    """(best, low, high) along a new first axis, and NaN where there are no shots.
+
+    This is `sinter.fit_binomial` for whole arrays, without its rounding to 0.01 of an error.
+    """
+    hits, total = np.broadcast_arrays(np.asarray(errors, float), np.asarray(shots, float))
+    misses, drop = total - hits, np.log(LIKELIHOOD_FACTOR)
+
+    def log_likelihood(logit: Floats) -> Floats:
+        return np.asarray(-hits * np.logaddexp(0, -logit) - misses * np.logaddexp(0, logit))
+
+    with np.errstate(all="ignore"):  # no hits or no misses, which have closed forms
+        # It is concave in the logit, so Newton's method cannot leave the side that it starts on.
+        peak = np.log(hits / misses)
+        target = log_likelihood(peak) - drop
+        ends = peak + np.multiply.outer([-1, 1], np.sqrt(2 * drop * total / (hits * misses)))
+        for _ in range(_NEWTON_STEPS):
+            ends -= (log_likelihood(ends) - target) / (hits - total / (1 + np.exp(-ends)))
+        low, high = 1 / (1 + np.exp(-ends))
+        bound = -np.expm1(-drop / total)
+        low = np.select([hits == 0, misses == 0], [0, 1 - bound], low)
+        high = np.select([hits == 0, misses == 0], [bound, 1], high)
+        return np.where(total > 0, [hits / total, low, high], np.nan)
+
+
+def rounds_and_qubits(dataset: xr.Dataset, per: Per) -> tuple[Floats, Floats]:
+    """Of each point, in the shape of `shots`. Refuses if `per` needs one that is missing."""
+    if per not in UNITS:
+        raise ShotmillError(f"per is {per!r}, but must be one of {list(get_args(Per))}")
+    shots, found = dataset.shots.variable, []
+    for name in ("rounds", "num_observables"):
+        values = np.full(shots.shape, np.nan)
+        if name in dataset.coords:
+            values = (xr.zeros_like(shots) + dataset[name].variable).values.astype(float)
+        if name in NEEDED_LABELS[per] and (lacking := (shots.values > 0) & ~(values > 0)).any():
+            raise ShotmillError(
+                f"a rate {UNITS[per]} needs the label {name}, which {lacking.sum()} of the "
+                f"{lacking.size} points lack. Give it with --fill {name}=N, or with "
+                f"shotmill.fill_labels(ds, {name}=N)."
+            )
+        found.append(np.where(values > 0, values, np.nan))
+    return found[0], found[1]
+
+
+def convert(rates: Floats, per: Per, rounds: Floats, qubits: Floats) -> Floats:
+    """From errors a shot, if each logical qubit flips independently in each round.
+
+    For "round" this is `sinter.shot_error_rate_to_piece_error_rate` with `values=qubits`.
+    """
+    if per == "shot":
+        return rates
+    each = any_of(rates, 1 / qubits)
+    if per != "qubit":
+        each = odd_of(each, 1 / rounds)
+    return any_of(each, qubits) if per == "round" else each
+
+
+def any_of(chance: Floats, count: Floats) -> Floats:
+    """The chance of at least one of `count` independent events. 1 / `count` undoes it."""
+    with np.errstate(divide="ignore"):
+        return np.asarray(-np.expm1(count * np.log1p(-chance)))
+
+
+def odd_of(chance: Floats, count: Floats) -> Floats:
+    """The chance of an odd number of them. Above 1/2 it is mirrored, as in sinter."""
+    odd = any_of(2 * np.minimum(chance, 1 - chance), count) / 2
+    return np.where(chance > 0.5, 1 - odd, odd)

@@ -1,0 +1,117 @@
+import io
+
+import numpy as np
+import pytest
+import sinter
+
+from planted import memory, planted
+from shotmill import ShotmillError, plot_iterations, plot_rates, plot_speed, to_grid, write_figure
+
+AWKWARD = "=$x_{$ [b]|"
+HISTOGRAM = {f"iteration_histogram[{least}]": n for least, n in ((1, 500), (16, 400), (20, 100))}
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    return planted(
+        tmp_path_factory.mktemp("sweep"),
+        [
+            memory(
+                code,
+                distance,
+                p,
+                errors * (1 + (decoder == AWKWARD)),
+                1000,
+                num_observables=12,
+                decoder=decoder,
+                microseconds=5000 * distance,
+                **HISTOGRAM,
+            )
+            for code, distance in (("bb72", 6), ("bb144", 12))
+            for decoder in ("_relay", AWKWARD)
+            for p, errors in ((0.004, 90), (0.001, 0), (0.002, 10))
+        ],
+    )
+
+
+def legend(figure):
+    return [text.get_text() for text in figure.axes[-1].get_legend().get_texts()]
+
+
+def test_a_curve_has_its_band_its_bound_and_the_break_even_line(sweep):
+    (axes,) = plot_rates(sweep.sel(code="bb72", decoder="_relay")).axes
+    curve, bound, break_even = axes.lines
+
+    def per_round(errors):
+        fit = sinter.fit_binomial(num_shots=1000, num_hits=errors, max_likelihood_factor=1000)
+        return sinter.shot_error_rate_to_piece_error_rate(fit, pieces=6, values=12)
+
+    expected = [[0.002, per_round(10).best], [0.004, per_round(90).best]]
+    np.testing.assert_allclose(curve.get_xydata(), expected)
+    band = axes.collections[0].get_paths()[0].vertices[:, 1]
+    np.testing.assert_allclose(
+        [band.min(), band.max()], [per_round(10).low, per_round(90).high], 3e-3
+    )
+    np.testing.assert_allclose(bound.get_xydata(), [[0.001, per_round(0).high]], 2e-3)
+    assert (bound.get_marker(), bound.get_linestyle()) == ("v", "None")
+    np.testing.assert_allclose(break_even.get_ydata(), 12 * break_even.get_xdata())
+    assert axes.get_ylabel() == "logical error rate per round"
+
+
+@pytest.mark.parametrize(("suffix", "mark"), [("png", b"PNG"), ("svg", b"<svg"), ("PDF", b"%PDF")])
+def test_labels_stay_text_in_every_format(sweep, tmp_path, suffix, mark):
+    figure = plot_rates(sweep)
+    assert legend(figure)[:4] == ["bb72", "bb144", "_relay", AWKWARD]
+    write_figure(figure, path := tmp_path / "é new" / f"a.{suffix}", dpi=30)
+    assert mark in path.read_bytes()[:300]
+    assert b"/Type3" not in path.read_bytes()
+
+
+def test_rounds_that_follow_the_distance_do_not_break_a_curve(sweep):
+    surface = sweep.sel(p=0.004, decoder="_relay").reset_index("code", drop=True)
+    (axes,) = plot_rates(surface.assign_coords(code="bb"), x="distance", per="shot").axes
+    assert axes.lines[0].get_xydata().tolist() == [[6, 0.09], [12, 0.09]]
+    with pytest.raises(ShotmillError, match="label of numbers"):
+        plot_rates(sweep, x="code")
+
+
+def test_a_grid_is_drawn_as_its_points_are(sweep):
+    grid, points = plot_rates(to_grid(sweep, "code", "decoder", "p")), plot_rates(sweep)
+    drawn = [{line.get_xydata().tobytes() for line in f.axes[0].lines} for f in (grid, points)]
+    assert drawn[0] == drawn[1]
+
+
+def test_any_sweep_gives_a_figure(tmp_path):
+    dataset = planted(
+        tmp_path,
+        [
+            {"problem": "not begun"},
+            {"problem": AWKWARD, "shots": 10, "errors": 10},
+            memory("noiseless", 3, 0.0, 0, 100),
+            memory("discarded", 3, 0.1, 0, 100, discards=100),
+            *(memory("surface", 3, 0.01, 5, 100, legs=legs) for legs in range(200)),
+        ],
+    )
+    figure = plot_rates(dataset)
+    figure.savefig(io.BytesIO(), dpi=30)
+    names = [text.get_text() for text in figure.axes[1].get_xticklabels()]
+    assert names == ["noiseless", AWKWARD]
+    assert len(legend(figure)) < 20
+    for draw in (plot_rates, plot_speed, plot_iterations):
+        assert draw(dataset.isel(point=0)).axes[0].texts[0].get_text().startswith("No ")
+    assert plot_rates(dataset.isel(point=1)).axes[0].lines[0].get_ydata() == [1]
+
+
+def test_iterations_are_a_density_or_a_tail(sweep):
+    point = sweep.isel(point=0)
+    heights, edges, _ = plot_iterations(point).axes[0].patches[0].get_data()
+    assert edges.tolist() == [1, 16, 20, 24]
+    np.testing.assert_allclose(heights * np.diff(edges), [0.5, 0.4, 0.1])
+    tail = plot_iterations(point, cumulative=True).axes[0].patches[0].get_data().values
+    np.testing.assert_allclose(tail, [1, 0.5, 0.1])
+
+
+def test_accuracy_is_drawn_against_time(sweep):
+    (axes,) = plot_speed(sweep.sel(code="bb72", p=0.004), per="shot").axes
+    drawn = [line.get_xydata()[0] for line in axes.lines]
+    np.testing.assert_allclose(drawn, [[30e-6, 0.09], [30e-6, 0.18]])
