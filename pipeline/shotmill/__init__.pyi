@@ -1,5 +1,6 @@
 from .bench.compare import compare as compare
 from .bench.custom import benchmark as benchmark
+from .bench.figures import plot_study as plot_study
 from .decoding.decoder import Decoder as Decoder
 from .decoding.decoder import DecodeResult as DecodeResult
 from .decoding.for_sinter import SinterDecoder as SinterDecoder
@@ -31,5 +32,8 @@ from .results.plots import plot_iterations as plot_iterations
 from .results.plots import plot_rates as plot_rates
 from .results.plots import plot_speed as plot_speed
 from .results.statistics import error_rates as error_rates
+from .results.thresholds import pseudo_thresholds as pseudo_thresholds
+from .results.thresholds import suppression_factors as suppression_factors
+from .results.thresholds import thresholds as thresholds
 from .timing.timer import Case as Case
 from .timing.timer import Timing as Timing

@@ -1,34 +1,57 @@
 """Drawing a study. Users' names stay text: Matplotlib reads no mathematics in them."""
 
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from shotmill.bench.reading import succeeded
+from shotmill.bench.reading import groups, succeeded
+from shotmill.bench.studies import QUESTIONS, StudyName, built_in_study
 from shotmill.errors import ShotmillError
 from shotmill.problems.files import FilePath
+from shotmill.results.figures import check_figure_path as check_figure_path
+from shotmill.results.figures import write_figure
 from shotmill.results.schema import STUDY_KEY
 
-
-def check_figure_path(path: FilePath) -> None:
-    if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ShotmillError(f"the figure {path} must end in .png, .svg or .pdf")
+Draw = Callable[[xr.Dataset, Figure], None]
 
 
-def save_figure(
-    draw: Callable[[xr.Dataset, Figure], None], dataset: xr.Dataset, path: FilePath
-) -> None:
-    figure = Figure(figsize=(10, 4.2), dpi=100, layout="constrained")
+def plot_study(dataset: xr.Dataset) -> Figure:
+    """The figure of a built-in study or of `benchmark`, from what `load` gives for its store."""
+    if STUDY_KEY not in dataset.attrs:
+        raise ShotmillError("this is not a study. For a sweep, use plot_rates.")
+    name, curve = dataset.attrs[STUDY_KEY], str(dataset.curve.values[0])
+    # A user's function may have a built-in study's name, but `benchmark` names curves its own way.
+    if name in QUESTIONS and curve != "all" and "=" not in curve:
+        return _figure(built_in_study(cast(StudyName, name)).draw, dataset)
+    return _figure(partial(draw_curves, dataset.indexes["case"].names[1]), dataset)
+
+
+def save_figure(draw: Draw, dataset: xr.Dataset, path: FilePath) -> None:
+    write_figure(_figure(draw, dataset), path, dpi=100)
+
+
+def _figure(draw: Draw, dataset: xr.Dataset) -> Figure:
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
     figure.suptitle(f"{dataset.attrs[STUDY_KEY]}, on {dataset.device['name']}", parse_math=False)
     if (cases := succeeded(dataset)).sizes["case"]:
         draw(cases, figure)
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(Path(path))
+    return figure
+
+
+def draw_curves(along: str, dataset: xr.Dataset, figure: Figure) -> None:
+    """Each curve's times, against one of its parameters."""
+    axes, places = figure.subplots(), dataset[along].values
+    for name, cases in groups(dataset, "curve"):
+        draw_times(axes, cases[along].values, cases, name)
+    wide = places.dtype.kind in "iuf" and len(places) and 0 < 100 * places.min() <= places.max()
+    finish(axes, along, "time", log="xy" if wide else "")
+    for text in axes.get_xticklabels() if places.dtype.kind not in "iuf" else ():
+        text.set_parse_math(False)
 
 
 def draw_times(axes: Axes, places: Any, cases: xr.Dataset, label: str) -> None:

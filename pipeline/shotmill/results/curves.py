@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from shotmill.errors import ShotmillError
 from shotmill.results.labels import (
     BOOKKEEPING,
+    describe,
     first_rows,
     group_numbers,
     other_labels,
     split_labels,
+    telling_labels,
     with_labels,
 )
 from shotmill.results.merging import pool_seeds
@@ -28,6 +30,7 @@ from shotmill.results.statistics import (
 )
 
 BOTH_BASES = "X+Z"
+_MAIN_LABELS = ("code", "problem", "distance", "basis", "p", "decoder")
 _KEY_VALUE_TERMS = r"[\s,]*\w+=\S*"
 _BASIS_ENDING = r"_([XZxz])$"  # as in Stim's rotated_memory_x
 
@@ -89,6 +92,13 @@ class Rates:
         order = np.lexsort((pd.factorize(labels[x], sort=True)[0], numbers))
         rows = np.split(labels.index.to_numpy()[order], np.cumsum(np.bincount(numbers))[:-1])
         return shared.iloc[first_rows(numbers)].reset_index(drop=True), rows if len(labels) else []
+
+
+def curve_names(labels: pd.DataFrame) -> list[str]:
+    """Of rows or of curves: their main labels, and any others that tell them apart."""
+    main = [name for name in _MAIN_LABELS if name in labels]
+    others = labels.columns.drop("settings", errors="ignore")
+    return describe(labels[main + telling_labels(labels, others, given=main)])
 
 
 def _bare_names(labels: pd.DataFrame) -> Any:

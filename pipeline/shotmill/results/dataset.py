@@ -17,7 +17,7 @@ from shotmill.problems.files import FilePath
 from shotmill.results import schema
 from shotmill.results.labels import with_labels
 from shotmill.results.schema import Label, Variable
-from shotmill.results.statistics import RATE_NAMES
+from shotmill.results.statistics import ESTIMATE_NAMES, RATE_NAMES
 from shotmill.results.store import Contents, open_group
 from shotmill.results.study_store import load_study
 
@@ -27,6 +27,7 @@ _TAKEN_NAMES = {
     *(label.name for label in schema.LABELS),
     *(name for variable in schema.VARIABLES for name in (variable.name, variable.dimension)),
     *("point", "seconds", *RATE_NAMES),
+    *("curve", "case", "smaller_code", "smaller_distance", *ESTIMATE_NAMES),
     *("indexers", "method", "tolerance", "drop"),  # the options of `.sel`
 }
 

@@ -16,6 +16,7 @@ BOOKKEEPING = [label.name for label in LABELS if not label.indexed]
 DECODER_LABELS = [name for name in _NAMES[_NAMES.index("decoder") :] if name not in BOOKKEEPING]
 
 SHORT_NAMES = {"distance": "d", "rounds": "r"}  # as sinter's users know them
+_MOST_LISTED = 20
 _WORDING = {"problem": "", "code": "", "decoder": "", "noise": " noise", "basis": " basis"}
 
 
@@ -45,6 +46,9 @@ def with_labels(bare: xr.Dataset, labels: pd.DataFrame, dimension: str = "point"
     columns = {str(name): values.to_numpy() for name, values in labels.items()}
     indexed = {name: values for name, values in columns.items() if name not in BOOKKEEPING}
     index = pd.MultiIndex.from_arrays(list(indexed.values()), names=list(indexed))
+    # pandas narrows a level to int or bool even if a value is missing, which xarray would cast.
+    levels = zip(index.levels, indexed.values(), strict=True)
+    index = index.set_levels([level.astype(values.dtype) for level, values in levels])
     dataset = bare.assign_coords(
         {name: (dimension, values) for name, values in columns.items() if name not in indexed}
     ).assign_coords(xr.Coordinates.from_pandas_multiindex(index, dimension))
@@ -72,6 +76,23 @@ def fill_labels(dataset: xr.Dataset, **values: Any) -> xr.Dataset:
                 f"{name} is {value!r}, but must be a number or the name of a label of numbers"
             ) from None
     return with_labels(bare, labels)
+
+
+def select(dataset: xr.Dataset, wanted: Iterable[tuple[str, str]]) -> xr.Dataset:
+    """The points that have, for each label named, one of the values typed for it."""
+    labels = split_labels(dataset)[1]
+    matches: dict[str, Any] = {}
+    for name, text in wanted:
+        check_labels(labels, [name])
+        numbers = pd.to_numeric(labels[name], errors="coerce")
+        found = (labels[name].astype("str") == text) | (numbers == pd.to_numeric(text, "coerce"))
+        if not found.any():
+            known = labels[name].dropna().unique()[:_MOST_LISTED].tolist()
+            raise ShotmillError(f"no point has {name}={text}. Its values include {known}.")
+        matches[name] = found | matches.get(name, False)
+    if not (kept := pd.DataFrame(matches).all(axis=1)).any():
+        raise ShotmillError(f"no point has all of those {' and '.join(matches)}. Ask for less.")
+    return dataset.isel(point=kept.to_numpy())
 
 
 def check_labels(labels: pd.DataFrame, names: Iterable[str]) -> None:

@@ -1,6 +1,7 @@
 """Results to and from sinter's CSV format, which `sinter plot` and `sinter combine` read."""
 
 import csv
+import io
 import json
 import re
 from collections import Counter
@@ -38,7 +39,6 @@ _KEYS = {
 
 # A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
 _FORMULA = r"(?='*[=+\-@\t\r])"
-_COLUMNS = [name.strip() for name in sinter.CSV_HEADER.split(",")]
 
 
 def csv_lines(dataset: xr.Dataset) -> Iterator[str]:
@@ -61,7 +61,7 @@ def csv_lines(dataset: xr.Dataset) -> Iterator[str]:
 
 
 def read_csv(path: FilePath) -> tuple[list[Row], list[Row]]:
-    """The labels and the counters of each point. Rows with one `strong_id` add up."""
+    """The labels and the counters of each point. A point has the rows with one `strong_id`."""
     with located(path):
         return parse_file(path, _parse, "a shotmill store, nor a CSV in sinter's format")
 
@@ -78,41 +78,61 @@ def _json_metadata(labels: Row) -> Row:
 
 
 def _parse(text: str) -> tuple[list[Row], list[Row]]:
-    lines, number = text.split("\n"), 0
-
-    def filled_lines() -> Iterator[str]:
-        """Files that were joined end to end repeat their header."""
-        nonlocal number
-        header = None
-        for number, line in enumerate(lines, 1):  # noqa: B007 - it locates an error
-            if line.strip(", \t") and line != header:
-                header = header or line
-                yield line + "\n"
-
-    if next(filled_lines(), None) is None:
+    points: dict[str, Any] = {}
+    header = None
+    for number, record in _records(text):
+        header = header or record
+        try:  # the header alone holds no rows, even where joined files repeat it
+            for row in sinter.read_stats_from_csv_files([header, record * (record != header)]):
+                points[row.strong_id] = _joined(points.get(row.strong_id), row)
+        except (AssertionError, TypeError, ValueError, RecursionError) as error:
+            raise ValueError(f"line {number}: {_complaint(error)}") from None
+    if header is None:
         raise ValueError("it is empty")
+    return [*map(_labels, points.values())], [*map(_counters, points.values())]
+
+
+def _records(text: str) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, with their line numbers. Quotes let one span several lines."""
+    lines, start = io.StringIO(text).readlines(), 0
+    reader = csv.reader(lines)
     try:
-        stats = sinter.read_stats_from_csv_files(filled_lines())
-    except (AssertionError, TypeError, ValueError, RecursionError, csv.Error) as error:
-        raise ValueError(f"line {number}: {_complaint(error)}") from None
-    return [_labels(each) for each in stats], [_counters(each) for each in stats]
+        for cells in reader:
+            if "".join(cells).strip():
+                yield start + 1, "".join(lines[start : reader.line_num]).rstrip()
+            start = reader.line_num
+    except csv.Error as error:
+        raise ValueError(f"line {start + 1}: {error}") from None
+
+
+def _joined(earlier: Any, row: Any) -> Any:
+    """sinter's rows are separate batches, but each of ours starts again from shot 0."""
+    if earlier is None:
+        return row
+    return max(earlier, row, key=lambda each: each.shots) if _is_ours(row) else earlier + row
+
+
+def _is_ours(stats: Any) -> bool:
+    metadata = stats.json_metadata
+    return isinstance(metadata, dict) and isinstance(metadata.get(_OWN_KEY), dict)
 
 
 def _complaint(error: Exception) -> str:
     if isinstance(error, AssertionError):  # which is how sinter checks counts
         return "counts must be whole, not negative, and have errors + discards at most shots"
     cause = "it is cut short" if isinstance(error, TypeError) else str(error).split("\n")[0]
-    return f"{cause.rstrip('.')}. Each line needs {', '.join(_COLUMNS[:-1])}, between commas."
+    return f"{cause.rstrip('.')}. Use commas and plain numbers, as `sinter collect` writes them."
 
 
 def _labels(stats: Any) -> Row:
     given = stats.json_metadata
-    if not isinstance(given, dict):
-        given = {} if given is None else {"json_metadata": given}
-    if isinstance(own := given.get(_OWN_KEY), dict):
-        labels = {k: v for k, v in (given | own).items() if k in _LABELS and _suits(_LABELS[k], v)}
-    else:
+    if _is_ours(stats):
+        both = given | given[_OWN_KEY]
+        labels = {k: v for k, v in both.items() if k in _LABELS and _suits(_LABELS[k], v)}
+    elif isinstance(given, dict):
         labels = _recognised(given)
+    else:
+        labels = _recognised({} if given is None else {"json_metadata": given})
     return labels | {"id": _unguarded(stats.strong_id), "decoder": _unguarded(stats.decoder)}
 
 

@@ -27,6 +27,7 @@ NEEDED_LABELS: dict[Per, tuple[str, ...]] = {
     "qubit-round": ("rounds", "num_observables"),
 }
 RATE_NAMES = ("rate", "rate_low", "rate_high")
+ESTIMATE_NAMES = ("estimate", "estimate_low", "estimate_high", "refusal")
 
 
 class Rate(NamedTuple):

@@ -1,0 +1,120 @@
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from planted import memory, planted
+from shotmill import ShotmillError, load, plot_study
+from shotmill.bench.studies import built_in_study
+from shotmill.results.study_store import writing_study
+from shotmill.timing.clocks import Sample
+from shotmill.timing.timer import Measurement
+from shotmill_flows.cli import app
+
+AWKWARD = "=[red]$x|"
+
+
+def shotmill(*arguments):
+    return CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False).stdout
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """Either basis fails with 2p (p / 0.005)^(d/3) a round, over one round, and k is 2."""
+    points = [
+        memory(code, d, p, round(1e8 * p * (p / 0.005) ** (d / 3)), 2 * 10**8, discards=10**8)
+        | {"basis": basis, "rounds": 1, "num_observables": 2, "decoder": AWKWARD}
+        for code, d in (("bb72", 6), ("bb144", 12))
+        for basis in "XZ"
+        for p in (0.0025, 0.004, 0.006)
+    ]
+    path = tmp_path_factory.mktemp("mes données")
+    planted(path, [*points, {"problem": "huge", "failed": "out of [memory]"}])
+    return path
+
+
+def test_show_rates_the_kept_shots_and_says_what_failed(store):
+    lines = shotmill("show", store, store).splitlines()
+    assert len(lines) == 2 + 13 + 1
+    assert lines[2].split()[-6:-2] == ["200,000,000", "100,000,000", "62,500", "6.25e-04"]
+    assert AWKWARD in lines[2]
+    assert lines[-1] == "Failed: huge, relay: out of [memory]"
+
+
+def test_show_selects_and_combines(store):
+    where = ["--where", "p=2.5e-3", "--where", "p=0.004", "--where", "code=bb72"]
+    rows = shotmill("show", store, *where, "--combine-bases", "--per", "qubit").splitlines()[2:]
+    assert [row.split()[-2] for row in rows] == ["6.25e-04", "2.56e-03"]
+
+
+def test_a_long_table_is_aligned(tmp_path):
+    planted(tmp_path, [memory("語" * (i % 3), 3, 0.1, i, 1000, legs=i) for i in range(150)])
+    rows = shotmill("show", tmp_path).splitlines()[2:]
+    assert [int(row.split()[-4]) for row in rows] == list(range(150))
+    assert len({len(row) + row.count("語") for row in rows}) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("crossing", ["0.00500"] * 2),
+        ("pseudo", ["0.00501", "0.00500"]),
+        ("suppression", ["1.59"] * 2),
+    ],
+)
+def test_threshold_prints_the_planted_figures(store, kind, expected):
+    where = ["--where", "p=0.0025"] * (kind == "suppression")
+    rows = shotmill("threshold", store, "--kind", kind, *where).splitlines()[2:]
+    assert [row.split()[-2] for row in rows] == expected
+
+
+def test_plot_draws_combined_bases_with_the_break_even_line(store, tmp_path):
+    shotmill("plot", store, "--out", tmp_path / "a.svg", "--per", "round", "--combine-bases")
+    drawn = (tmp_path / "a.svg").read_text()
+    assert all(text in drawn for text in ("X+Z", "per round", "break-even, k=2", "bb144", AWKWARD))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["plot", "--out", "a.jpg"], r"must end in \.png"),
+        (["plot", "--out", "a.png", "--cumulative"], "--cumulative does not apply to --kind rates"),
+        (["show", "--csv", "--per", "round"], "--per does not apply"),
+        (["show", "--where", "code=bb7"], "no point has code=bb7.*bb72"),
+        (["show", "--where", "cod=bb72"], "no label 'cod'.*code"),
+        (["show", "--fill", "rounds"], "a label and a value"),
+        (["threshold", "--confidence", "95"], "between 0 and 1"),
+    ],
+)
+def test_mistakes_are_named(store, arguments, message):
+    with pytest.raises(ShotmillError, match=message):
+        shotmill(*arguments, store)
+
+
+def test_a_study_gives_its_own_figure_even_under_a_built_in_name(tmp_path):
+    sample = Sample(*[1] * len(Sample._fields))._replace(throttled=False)
+    measured = Measurement(
+        sample, [sample] * 9, {"blocks": 1, "sms": 1, "occupancy": 1, "flops": 1}, ""
+    )
+    built_in = built_in_study("tail").curves("gpu")[0]
+    curves = {"ours": (built_in.name, built_in.cases[:2]), "theirs": ("all", [{"size": "$a_{$"}])}
+    for name, (curve, cases) in curves.items():
+        with writing_study(tmp_path / name, "tail") as study:
+            study.attrs["device"] = {"name": "made up"}
+            study.add(curve, "", cases, [measured] * len(cases), "")
+    assert plot_study(load(tmp_path / "ours")).axes[0].get_xlabel().startswith("blocks in each")
+    shotmill("plot", tmp_path / "theirs", "--out", tmp_path / "a.svg")
+    assert "<!-- size -->" in (tmp_path / "a.svg").read_text()
+
+
+def test_analysis_needs_no_gpu_package_and_imports_no_decoder_cluster_or_pyplot(store):
+    script = """if True:
+        import sys
+        sys.modules.update(cupy=None, dask_cuda=None)  # as if they were not installed
+        import shotmill, shotmill_flows.cli
+        print(*{"numpy", "xarray"} & set(sys.modules))
+        shotmill.plot_rates(dataset := shotmill.load(sys.argv[1])), shotmill.thresholds(dataset)
+        print(*{"numba", "distributed", "prefect", "matplotlib.pyplot"} & set(sys.modules))"""
+    done = subprocess.run([sys.executable, "-c", script, store], capture_output=True, check=True)
+    assert done.stdout.split() == []
