@@ -7,7 +7,16 @@ from typing import Annotated
 import typer
 
 from shotmill.bench.studies import QUESTIONS, StudyName
-from shotmill_flows.options import Backend, Out, Scheduler, UsePrefect, Workers, output, resumable
+from shotmill_flows.options import (
+    Backend,
+    Certs,
+    Out,
+    Scheduler,
+    UsePrefect,
+    Workers,
+    output,
+    resumable,
+)
 
 app = typer.Typer(no_args_is_help=True, help="Run a benchmark study, or compare two runs of one.")
 
@@ -22,13 +31,14 @@ def _add_study(name: StudyName) -> None:
         backend: Backend = "auto",
         workers: Workers = None,
         scheduler: Scheduler = None,
+        certs: Certs = None,
         prefect: UsePrefect = True,
     ) -> None:
         figure = figure or Path(out).absolute().with_suffix(".png")
         with resumable() as log:
             from shotmill_flows.runner import run_study
 
-            where = {"backend": backend, "workers": workers, "scheduler": scheduler}
+            where = {"backend": backend, "workers": workers, "scheduler": scheduler, "certs": certs}
             findings = run_study(name, out, figure, log, where, prefect=prefect)
         output().print(*findings, sep="\n")
         log.out(f"Stored in {out}, and drawn in {figure}")

@@ -11,11 +11,13 @@ from rich.text import Text
 
 from shotmill.errors import ShotmillError
 from shotmill_flows import bench_cli, results_cli
-from shotmill_flows.options import Backend, Out, Scheduler, UsePrefect, Workers, resumable
+from shotmill_flows.lab import cli as lab_cli
+from shotmill_flows.options import Backend, Certs, Out, Scheduler, UsePrefect, Workers, resumable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(bench_cli.app, name="bench")
 app.add_typer(results_cli.app)
+app.add_typer(lab_cli.app)
 
 ShotFormat = Literal["01", "b8", "r8", "ptb64", "hits", "dets"]
 
@@ -42,13 +44,14 @@ def run(
     backend: Backend = "auto",
     workers: Workers = None,
     scheduler: Scheduler = None,
+    certs: Certs = None,
     prefect: UsePrefect = True,
 ) -> None:
     """Run a sweep, or resume one."""
     with resumable() as log:
         from shotmill_flows.runner import run_sweep
 
-        where = {"backend": backend, "workers": workers, "scheduler": scheduler}
+        where = {"backend": backend, "workers": workers, "scheduler": scheduler, "certs": certs}
         run_sweep(spec, out, log, where, prefect=prefect)
     results_cli.print_results(out)
     log.out(f"Stored in {out}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shotmill.decoding.decoder import Decoder
 from shotmill.decoding.devices import BackendName, cpu_name, visible_gpus
 from shotmill.decoding.settings import MinSum
-from shotmill.engine.cluster import local_backend
+from shotmill.engine.hosting import local_backend
 from shotmill.engine.versions import installed_versions
 from shotmill.problems.model import Model
 

@@ -22,6 +22,9 @@ Workers = Annotated[
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")
 ]
+Certs = Annotated[
+    str | None, typer.Option(metavar="FOLDER", help="The scheduler's, from `shotmill certs`.")
+]
 UsePrefect = Annotated[bool, typer.Option(help="Run as a Prefect flow.")]
 
 

@@ -1,8 +1,12 @@
 """Showing a run's progress: a live table on a terminal, and now and then a line in a log."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import copy_context
+from functools import partial
+from itertools import islice
+from typing import Any
 
 from rich.console import Console
 from rich.live import Live
@@ -12,34 +16,51 @@ from shotmill.engine.run import Run
 from shotmill_flows.tables import progress_line, progress_table
 
 _LOG_SECONDS = 10
+_LOGGED_POINTS = 20
 _TABLE_FRAME_ROWS = 5
 
 
-@contextmanager
-def showing_progress(run: Run, console: Console) -> Iterator[None]:
-    if console.is_terminal:
+def showing_progress(run: Run, console: Console) -> AbstractContextManager[Any]:
+    if not console.is_terminal:
+        return logging_progress([run], partial(console.out, highlight=False))
 
-        def table() -> Table:
-            statuses = [run.status(point) for point in run.plan.points]
-            return progress_table(
-                statuses, max(1, console.height - _TABLE_FRAME_ROWS), console.width
-            )
+    def table() -> Table:
+        statuses = [run.status(point) for point in run.plan.points]
+        return progress_table(statuses, max(1, console.height - _TABLE_FRAME_ROWS), console.width)
 
-        with Live(get_renderable=table, console=console, transient=True, refresh_per_second=2):
-            yield
-        return
+    return Live(get_renderable=table, console=console, transient=True, refresh_per_second=2)
 
-    ended = threading.Event()
+
+def logging_progress(
+    runs: Sequence[Run], write: Callable[[str], object]
+) -> AbstractContextManager[None]:
+    """A line for each point that has had shots since the last ones, or else for the next point."""
+    logged: dict[tuple[int, str], int] = {}
 
     def log() -> None:
-        while not ended.wait(_LOG_SECONDS):
-            unfinished = (each for each in map(run.status, run.plan.points) if not each.finished)
-            for place, status in enumerate(unfinished):
-                if status.shots or place == 0:
-                    console.out(progress_line(status), highlight=False)
+        for index, run in enumerate(runs):
+            pending = [each for each in map(run.status, run.plan.points) if not each.finished]
+            moved = (s for s in pending if s.shots != logged.get((index, s.point.id), 0))
+            for status in list(islice(moved, _LOGGED_POINTS)) or pending[: len(runs) == 1]:
+                logged[index, status.point.id] = status.shots
+                write(progress_line(status))
 
-    threading.Thread(target=log, daemon=True).start()
+    return repeating(log, _LOG_SECONDS)
+
+
+@contextmanager
+def repeating(action: Callable[[], object], seconds: float) -> Iterator[None]:
+    """On a thread of its own, for as long as the block lasts."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not ended.wait(seconds):
+            action()
+
+    thread = threading.Thread(target=copy_context().run, args=(repeat,), daemon=True)
+    thread.start()
     try:
         yield
     finally:
         ended.set()
+        thread.join(seconds)

@@ -1,6 +1,7 @@
 """The commands that run flows: start Prefect's server and the workers side by side; stop both."""
 
 import os
+import secrets
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,39 +9,31 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+import httpx
 from rich.console import Console
 
 from shotmill.bench.studies import StudyName, built_in_study
-from shotmill.engine.run import Run, open_run
+from shotmill.engine.crew import Crew, Stopped
+from shotmill.engine.run import open_run
 from shotmill.errors import ShotmillError
-from shotmill_flows.embedded import EmbeddedServer, await_task_runs
 from shotmill_flows.progress import showing_progress
+from shotmill_flows.server import PrefectServer, await_task_runs, configured_server
 
 
 def run_sweep(spec: str, out: str, log: Console, where: dict[str, Any], *, prefect: bool) -> None:
-    """`where` has the backend, workers and scheduler. Raises KeyboardInterrupt if cut short."""
-    with _Launch(log, prefect) as launch:
-        run = launch.enter_context(open_run(spec, out, **where, on_planned=launch.start))
-        with showing_progress(run, log):
-            launch.wait()
-            with _stopping_on_signal(run):
-                if prefect:
-                    from shotmill_flows.sweep import opened_run, sweep_flow
+    """`where` has the arguments of a `Crew`. Raises KeyboardInterrupt if cut short."""
+    with _Launch(log, where, prefect) as launch:
+        run = launch.enter_context(open_run(spec, out, launch.crew, on_planned=launch.start))
+        run.begin()
+        with showing_progress(run, log), launch.running():
+            if prefect:
+                from shotmill_flows.sweep import opened_run, sweep_flow, task_groups
 
-                    launch.call(
-                        sweep_flow,
-                        opened_run,
-                        run,
-                        len(run.plan.points),
-                        run.plan.sweep,
-                        out,
-                        **where,
-                    )
-                else:
-                    for point in run.plan.points:
-                        run.finish(point)
-        if not all(run.status(point).finished for point in run.plan.points):
-            raise KeyboardInterrupt
+                tasks = len(task_groups(run.plan.points))
+                launch.call(sweep_flow, opened_run, run, tasks, run.plan.sweep, out)
+            else:
+                run.finish_all()
+                run.raise_failures()
 
 
 def run_study(
@@ -52,14 +45,14 @@ def run_study(
 
     check_figure_path(figure)
     study = built_in_study(name)
-    with _Launch(log, prefect) as launch:
-        run = launch.enter_context(open_study(study, out, **where, on_planned=launch.start))
-        launch.wait()
-        with log.status("Measuring...", refresh_per_second=1):
+    with _Launch(log, where, prefect) as launch:
+        run = launch.enter_context(open_study(study, out, launch.crew, on_planned=launch.start))
+        run.begin()
+        with log.status("Measuring...", refresh_per_second=1), launch.running():
             if prefect:
                 from shotmill_flows.study import opened_study, study_flow
 
-                launch.call(study_flow, opened_study, run, len(run.curves), name, out, **where)
+                launch.call(study_flow, opened_study, run, len(run.curves), name, out)
             dataset = run.conclude()
     save_figure(study.draw, dataset, figure)
     return list(dataset.findings)
@@ -68,69 +61,52 @@ def run_study(
 class _Launch(ExitStack):
     """Holds all that a command starts, among them a Prefect server if the user has none."""
 
-    def __init__(self, log: Console, prefect: bool) -> None:
+    def __init__(self, log: Console, where: dict[str, Any], prefect: bool) -> None:
         super().__init__()
-        self._log, self._prefect = log, prefect
-        self._server: EmbeddedServer | None = None
+        self._log, self._where, self._prefect = log, where, prefect
+        self._server: PrefectServer | None = None
+        self.crew = self.enter_context(Crew(**where))
+        self.crew.notify = log.out
         # The command shows what Prefect's log would, and reports an error once.
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
 
     def start(self) -> None:
         self._log.print("Starting...", style="dim")
-        if self._prefect and not _has_own_server():
-            self._server = self.enter_context(EmbeddedServer())
+        if self._prefect and not configured_server():
+            self._server = self.enter_context(PrefectServer(f"shotmill:{secrets.token_urlsafe()}"))
 
-    def wait(self) -> None:
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The first Ctrl-C ends the run between two commits. A second does not wait."""
         if self._server:
             self.enter_context(self._server.in_use())
 
-    def call(
-        self,
-        flow: Any,
-        opened: ContextVar[Any],
-        run: Any,
-        tasks: int,
-        *arguments: Any,
-        **options: Any,
-    ) -> None:
+        def stop(*_: Any) -> None:
+            self.crew.stopping.set()
+            signal.signal(signal.SIGINT, before)
+
+        before = signal.signal(signal.SIGINT, stop)
+        try:
+            yield
+        except Stopped:
+            raise KeyboardInterrupt from None
+        finally:
+            signal.signal(signal.SIGINT, before)
+
+    def call(self, flow: Any, opened: ContextVar[Any], run: Any, tasks: int, *given: Any) -> None:
         """Run a flow of that many tasks on a run that is already open."""
         token = opened.set(run)
         try:
-            state = flow(*arguments, **options, return_state=True)
+            state = flow(*given, **self._where, return_state=True)
+        except httpx.HTTPError as error:
+            raise ShotmillError(
+                f"Prefect's server was lost ({error!r}). What was finished is stored, and the "
+                "same command resumes."
+            ) from None
         finally:
             opened.reset(token)
+        if state.is_cancelled():
+            raise Stopped
         if state.is_completed() and self._server:
             await_task_runs(state.state_details.flow_run_id, tasks)
-        if not state.is_cancelled():
-            state.result()
-
-
-def _has_own_server() -> bool:
-    """Whether PREFECT_API_URL, or the user's Prefect profile, names a server. It must answer."""
-    from prefect.client.orchestration import get_client
-    from prefect.settings import get_current_settings
-
-    if not (url := get_current_settings().api.url):
-        return False
-    with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
-            raise ShotmillError(
-                f"Prefect's server at {url} does not answer: {error}. Start it, unset "
-                "PREFECT_API_URL, or run with --no-prefect."
-            )
-    return True
-
-
-@contextmanager
-def _stopping_on_signal(run: Run) -> Iterator[None]:
-    """The first Ctrl-C ends the run between two commits. A second does not wait."""
-
-    def stop(*_: Any) -> None:
-        run.stopping = True
-        signal.signal(signal.SIGINT, before)
-
-    before = signal.signal(signal.SIGINT, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
+        state.result()

@@ -1,14 +1,20 @@
 """A benchmark study as a Prefect flow, with a task run for each curve."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from contextvars import ContextVar
+from functools import partial
+from typing import Any
 
 from prefect import flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
+from shotmill.bench.figures import save_figure
 from shotmill.bench.run import StudyRun, open_study
 from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.decoding.devices import BackendChoice
+from shotmill.engine.crew import Crew, Stopped
+from shotmill_flows.reporting import as_state, publish, reporting_progress
+from shotmill_flows.tables import study_table
 
 # As `shotmill_flows.sweep.opened_run`.
 opened_study: ContextVar[StudyRun | None] = ContextVar("opened_study", default=None)
@@ -21,7 +27,8 @@ def study_flow(
     backend: BackendChoice = "auto",
     workers: int | None = None,
     scheduler: str | None = None,
-) -> list[str]:
+    certs: str | None = None,
+) -> Any:
     """Run or resume a study, and return its findings.
 
     Args:
@@ -30,23 +37,34 @@ def study_flow(
         backend: Where to measure. Auto is GPUs, if there are any.
         workers: How many processes to start. The default is one for each GPU, or one in all.
         scheduler: The address of a Dask scheduler to use, in place of starting any.
+        certs: The folder that holds that scheduler's certificates.
     """
-    opened = opened_study.get()
-    with (
-        nullcontext(opened)
-        if opened
-        else open_study(
-            built_in_study(study), out, backend=backend, workers=workers, scheduler=scheduler
-        )
-    ) as run:
 
-        @task(name="curve", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
-        def finish_curve(index: int, name: str) -> None:
-            run.finish(run.curves[index])
+    def work() -> list[str]:
+        with ExitStack() as stack:
+            if not (run := opened_study.get()):
+                crew = stack.enter_context(Crew(backend, workers, scheduler, certs))
+                run = stack.enter_context(open_study(built_in_study(study), out, crew))
+            return finish_study(run)
 
+    return as_state(work)
+
+
+def finish_study(run: StudyRun) -> list[str]:
+    """Inside a flow. Returns the findings."""
+
+    @task(name="curve", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
+    def curve_task(index: int, name: str) -> Any:
+        return as_state(lambda: run.finish(run.curves[index]))
+
+    with reporting_progress([], lambda: run.share_done):
         for index, curve in enumerate(run.curves):
-            finish_curve(index, curve.name)
-        findings: list[str] = run.conclude().findings
-    for finding in findings:
+            state = curve_task(index, curve.name, return_state=True)
+            if state.is_cancelled():
+                raise Stopped
+            state.result()
+    dataset = run.conclude()
+    for finding in dataset.findings:
         get_run_logger().info("%s", finding)
-    return findings
+    publish(study_table(dataset), partial(save_figure, run.study.draw, dataset), run.path.name)
+    return list(dataset.findings)

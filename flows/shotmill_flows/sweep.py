@@ -3,29 +3,53 @@
 Batches are not Prefect tasks, which cost forty times what a Dask future does.
 """
 
-from contextlib import nullcontext
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
 from contextvars import ContextVar
+from statistics import fmean
 from typing import Any
 
 from prefect import flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Cancelled
+from prefect.runtime import flow_run
 
 from shotmill.decoding.devices import BackendChoice
+from shotmill.engine.crew import Crew, Stopped
+from shotmill.engine.plan import Point
 from shotmill.engine.run import Run, open_run
 from shotmill.engine.spec import Sweep
+from shotmill.errors import ShotmillError
+from shotmill_flows.reporting import as_state, publish_sweep, reporting_progress, share_done
+
+_MOST_TASK_RUNS = 100
+_NAME_LENGTH = 60
 
 # A run that the caller opened while Prefect was starting. A flow's parameters must be plain data.
 opened_run: ContextVar[Run | None] = ContextVar("opened_run", default=None)
 
 
-@flow(name="sweep", persist_result=False)
+def name_run() -> str:
+    """Such as "bb72, bb144 with relay, into a.zarr"."""
+    sweep, out = flow_run.parameters["sweep"], flow_run.parameters["out"]
+    problems = [
+        str(name).rpartition("/")[2]
+        for entry in sweep.problems
+        for name in entry.named_paths() or getattr(entry, "code", [type(entry).__name__.lower()])
+    ]
+    decoders = [decoder.name or decoder.kind for decoder in sweep.decoders]
+    first, second = (", ".join(dict.fromkeys(each))[:_NAME_LENGTH] for each in (problems, decoders))
+    return f"{first} with {second}, into {str(out).rpartition('/')[2]}"
+
+
+@flow(name="sweep", flow_run_name=name_run, persist_result=False)
 def sweep_flow(
     sweep: Sweep,
     out: str,
     backend: BackendChoice = "auto",
     workers: int | None = None,
     scheduler: str | None = None,
+    certs: str | None = None,
 ) -> Any:
     """Run or resume a sweep.
 
@@ -35,23 +59,54 @@ def sweep_flow(
         backend: Where to decode. Auto is GPUs, if there are any.
         workers: How many processes to start. The default is one for each GPU or core.
         scheduler: The address of a Dask scheduler to use, in place of starting any.
+        certs: The folder that holds that scheduler's certificates.
     """
-    opened = opened_run.get()
-    with (
-        nullcontext(opened)
-        if opened
-        else open_run(sweep, out, backend=backend, workers=workers, scheduler=scheduler)
-    ) as run:
 
-        @task(name="point", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
-        def finish_point(index: int, name: str) -> Any:
-            status = run.finish(run.plan.points[index])
-            get_run_logger().info("%d errors in %d shots", status.errors, status.shots)
-            return None if status.finished else Cancelled(message="Interrupted")
+    def work() -> str:
+        with ExitStack() as stack:
+            if not (run := opened_run.get()):
+                crew = stack.enter_context(Crew(backend, workers, scheduler, certs))
+                run = stack.enter_context(open_run(sweep, out, crew))
+            finish_sweep(run)
+        return out
 
-        for index, point in enumerate(run.plan.points):
-            state = finish_point(index, point.name, return_state=True)
+    return as_state(work)
+
+
+def task_groups(points: Sequence[Point]) -> list[Sequence[Point]]:
+    """A task run costs more than a small point does, so the points of a large sweep share them."""
+    size = math.ceil(len(points) / _MOST_TASK_RUNS)
+    return [points[start : start + size] for start in range(0, len(points), size)]
+
+
+def finish_sweep(run: Run) -> None:
+    """Inside a flow. The table and the plot are published even if it is stopped."""
+    groups = task_groups(run.plan.points)
+
+    def finish_group(index: int) -> None:
+        statuses = [run.finish(point) for point in groups[index]]
+        errors, shots = (sum(getattr(s, name) for s in statuses) for name in ("errors", "shots"))
+        get_run_logger().info("%d errors in %d shots", errors, shots)
+        if failed := [status for status in statuses if status.failure]:
+            raise ShotmillError(f"{failed[0].point.name}: {failed[0].failure}")
+
+    @task(name="point", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
+    def point_task(index: int, name: str) -> Any:
+        return as_state(lambda: finish_group(index))
+
+    run.begin()
+    with reporting_progress(
+        [run], lambda: fmean(map(share_done, map(run.status, run.plan.points)))
+    ):
+        for index, (first, *more) in enumerate(groups):
+            name = first.name + f", and {len(more)} more" * bool(more)
+            state = point_task(index, name, return_state=True)
             if state.is_cancelled():
-                return Cancelled(message="Interrupted. Run it again to resume.")
-            state.result()
-    return out
+                break
+            if not all(run.status(point).finished for point in groups[index]):
+                state.result()
+    run.abandon()
+    publish_sweep(run)
+    if state.is_cancelled():
+        raise Stopped
+    run.raise_failures()

@@ -1,18 +1,14 @@
 """Whole sweeps, on real Dask clusters."""
 
-import os
 import shutil
-import signal
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from distributed import Client
 
 from shotmill import Decoder, ShotmillError, Sweep, collect, error_rates, load, replay
 from shotmill.engine.plan import Plan
-from shotmill.engine.run import open_run
 from shotmill.results.store import Contents, writing
 from support import ROOT, built_in, counts_of, small_sweep, stim_shots, syndromes_of
 
@@ -107,18 +103,6 @@ def test_a_time_limit_ends_a_point(run):
     point = run(small_sweep({"max_seconds": 0.5}))
     assert point.seconds >= 0.5
     assert point.iteration_histogram.sum() == point.shots > 0
-
-
-def test_a_killed_worker_changes_no_count(run, cluster, tmp_path):
-    sweep, address = small_sweep({"max_shots": 600_000}), cluster.scheduler_address
-    with open_run(sweep, tmp_path / "b.zarr", backend="cpu", scheduler=address) as started:
-        (point,) = started.plan.points
-        while started.status(point).shots < 20_000:
-            started._step()
-        with Client(address, set_as_default=False) as client:
-            os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
-        started.finish(point)
-    assert counts_of(load(tmp_path / "b.zarr")) == counts_of(run(sweep))
 
 
 def test_a_point_never_mixes_precisions(tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from shotmill import ShotmillError, Sweep, memory_circuit
-from shotmill.engine import run
+from shotmill.engine import crew, run
 from shotmill.engine.plan import Plan
 from shotmill.results.store import Contents
 
@@ -87,7 +87,7 @@ def test_examples_are_found_by_name(name):
     ids=lambda value: value[:30] if "\n" not in value else "",
 )
 def test_a_bad_spec_is_named_before_anything_starts(tmp_path, monkeypatch, text, message):
-    monkeypatch.delattr(run, "local_cluster")
+    monkeypatch.delattr(crew, "local_cluster")
     (tmp_path / "sweep.toml").write_text(text)
     with pytest.raises(ShotmillError, match=f"^{tmp_path}/sweep.toml: .*{message}") as caught:
         run.collect(tmp_path / "sweep.toml", tmp_path / "out.zarr", backend="cpu")

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from shotmill import Cascade, Decoder, MinSum, Relay, ShotmillError, Sweep, collect
+from shotmill.engine.crew import Crew
 from shotmill.engine.run import open_run
 from support import assert_same_answers, built_in, counts_of, small_sweep, stim_shots
 
@@ -68,10 +69,10 @@ def test_a_warm_batch_allocates_and_compiles_nothing(tmp_path):
         problems=[{"code": "bb72", "p": 0.002}],
         decoders=[Cascade(stages=stages)],
     )
-    with open_run(sweep, tmp_path / "a.zarr", backend="gpu") as run:
-        (point,), client = run.plan.points, run._dispatcher._client
+    with Crew("gpu") as crew, open_run(sweep, tmp_path / "a.zarr", crew) as run:
+        (point,), client = run.plan.points, crew.client
         while not run.status(point).shots:
-            run._step()
+            run.spend(point, 0.1)
         warm = client.run(held)
         assert run.finish(point).shots == 20_000_000
         assert client.run(held) == warm

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -61,10 +63,11 @@ def test_a_long_point_is_tuned_on_its_worker_and_counts_the_same(tmp_path, monke
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(worker, "secede", lambda: None)
+    monkeypatch.setattr(worker, "is_abandoned", lambda: False)
     model, plugin = built_in("surface", 0.01, distance=3), worker.DevicePlugin("gpu")
     plugin.setup(None)
     job = Job(shot_source(model, 0), Recipe.of(model, Relay(precision="float16")))
-    short = plugin.decode("point", job, 0, 5000)
+    short = plugin.decode("point", pickle.dumps(job), 0, 5000)
     assert not list(tmp_path.iterdir())
     plugin._tune_when_due(plugin._experiments["point"], seconds=1000)
     assert list(tmp_path.rglob("*.json"))

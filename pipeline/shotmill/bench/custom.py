@@ -14,6 +14,7 @@ from shotmill.bench.reading import describe_cycle, describe_line, groups, sample
 from shotmill.bench.run import open_study
 from shotmill.bench.study import Curve, Grid, Setup, Study, cases_of
 from shotmill.decoding.devices import BackendChoice
+from shotmill.engine.crew import Crew
 from shotmill.errors import ShotmillError
 from shotmill.problems.files import FilePath
 from shotmill.results.study_store import RESERVED_NAMES
@@ -33,6 +34,7 @@ def benchmark(
     backend: BackendChoice = "auto",
     workers: int | None = None,
     scheduler: str | None = None,
+    certs: FilePath | None = None,
 ) -> xr.Dataset:
     """Time a function over a grid of parameters, and say what shape the times have.
 
@@ -44,7 +46,7 @@ def benchmark(
         timing: When to stop sampling, and whether to flush the L2 cache.
         fresh: Give each case a new process.
         figure: Where to save a figure, if anywhere.
-        backend: As for `collect`, as are `workers` and `scheduler`.
+        backend: As for `collect`, as are `workers`, `scheduler` and `certs`.
 
     Returns:
         What `load(out)` does. `attrs["findings"]` has the sentences.
@@ -68,7 +70,7 @@ def benchmark(
 
     title = getattr(setup, "__name__", "benchmark")
     study = Study(title, lambda _: curves, partial(_explain, along), partial(_draw, along))
-    with open_study(study, out, backend=backend, workers=workers, scheduler=scheduler) as run:
+    with Crew(backend, workers, scheduler, certs) as crew, open_study(study, out, crew) as run:
         dataset = run.conclude()
     if figure is not None:
         save_figure(study.draw, dataset, figure)

@@ -8,12 +8,13 @@ without touching the GPU and then forks once for each process that the curve nee
 import multiprocessing
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -22,9 +23,11 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from shotmill.bench.study import Curve
-from shotmill.decoding.devices import cpu_name
+from shotmill.decoding.devices import cpu_name, device_answers
 from shotmill.errors import ShotmillError
 from shotmill.timing.timer import Measurement, Timing, clock_for, measure
+
+_POLL_SECONDS = 0.5
 
 
 class Outcome(NamedTuple):
@@ -55,7 +58,7 @@ class Order(NamedTuple):
         return cls(curve.name, setup, curve.cases, curve.timing, curve.fresh, gpu, module)
 
 
-def measure_curve(curve: Order) -> Outcome:
+def measure_curve(curve: Order, is_abandoned: Callable[[], bool]) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         order, outcome, log = (Path(folder, name) for name in ("order", "outcome", "log"))
         order.write_bytes(pickle.dumps(curve))
@@ -71,7 +74,12 @@ def measure_curve(curve: Order) -> Outcome:
                 process_group=0,
             ) as process,
         ):
-            if process.wait():
+            while process.poll() is None:
+                if is_abandoned():
+                    os.killpg(process.pid, signal.SIGKILL)
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_POLL_SECONDS)
+            if process.returncode:
                 cause = (log.read_text().strip().splitlines() or ["it was killed"])[-1]
                 raise ShotmillError(f"the curve {curve.name!r} could not be measured: {cause}")
         return Outcome(*pickle.loads(outcome.read_bytes()))
@@ -104,7 +112,7 @@ def _measure_some(curve: Order, indices: list[int], current: Any) -> list[Measur
         try:
             yield
         except Exception as error:
-            if curve.gpu and not _device_answers():
+            if curve.gpu and not device_answers():
                 raise _SpoiltDevice(f"{type(error).__name__}: {error}") from None
             raise
 
@@ -114,16 +122,6 @@ def _measure_some(curve: Order, indices: list[int], current: Any) -> list[Measur
     for result in results:
         result.facts = {name: float(value) for name, value in result.facts.items()}
     return results
-
-
-def _device_answers() -> bool:
-    import cupy
-
-    try:
-        cupy.cuda.runtime.deviceSynchronize()
-    except cupy.cuda.runtime.CUDARuntimeError:
-        return False
-    return True
 
 
 def _describe_device(gpu: bool) -> tuple[dict[str, Any], str]:
@@ -169,7 +167,7 @@ def _forked(function: Any) -> Any:
 
 def _end_with_worker() -> None:
     os.read(sys.stdin.fileno(), 1)  # returns when the worker's end closes
-    os.killpg(0, 9)
+    os.killpg(0, signal.SIGKILL)
 
 
 def _main(folder: Path) -> None:

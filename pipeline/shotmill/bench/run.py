@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from distributed import Client, Future
+from distributed import Future
 
 from shotmill.bench.isolation import Order, Outcome, measure_curve
 from shotmill.bench.reading import succeeded
 from shotmill.bench.study import Curve, Study
-from shotmill.decoding.devices import BackendChoice, BackendName
-from shotmill.engine.cluster import find_backend, local_cluster
+from shotmill.engine.crew import Crew
 from shotmill.engine.versions import installed_versions
-from shotmill.engine.worker import device_alone
+from shotmill.engine.worker import device_alone, is_abandoned
 from shotmill.errors import ShotmillError
 from shotmill.problems.files import FilePath
 from shotmill.results.study_store import RESERVED_NAMES, StudyStore, load_study, writing_study
@@ -23,30 +23,53 @@ from shotmill.results.study_store import RESERVED_NAMES, StudyStore, load_study,
 if TYPE_CHECKING:
     import xarray as xr
 
+_POLL_SECONDS = 0.05
+
 
 class StudyRun:
     """Get one from `open_study`. The first call of `finish` sends out every missing curve."""
 
-    def __init__(
-        self, study: Study, curves: list[Curve], store: StudyStore, client: Client | None, gpu: bool
-    ) -> None:
-        self.study, self.curves = study, curves
-        self._store, self._client, self._gpu = store, client, gpu
+    def __init__(self, study: Study, curves: list[Curve], store: StudyStore, crew: Crew) -> None:
+        self.study, self.curves, self.path, self.crew = study, curves, store.path, crew
+        self._store = store
 
     @cached_property
     def _futures(self) -> dict[str, Future[Outcome]]:
+        gpu = self.crew.backend == "gpu"
+        missing = [curve for curve in self.curves if curve.name not in self._store.keys]
+        if not missing:
+            return {}
+        workers = self._workers()
         return {
-            curve.name: self._client.submit(
-                _measure, Order.of(curve, self._gpu), pure=False, priority=-index
+            curve.name: self.crew.submit(
+                _measure,
+                Order.of(curve, gpu),
+                workers=workers,
+                allow_other_workers=True,  # if those are gone
+                priority=len(missing) - index,  # ahead of any sweep's batches
             )
-            for index, curve in enumerate(self.curves)
-            if self._client and curve.name not in self._store.keys
+            for index, curve in enumerate(missing)
         }
+
+    @property
+    def share_done(self) -> float:
+        return sum(curve.name in self._store.keys for curve in self.curves) / len(self.curves)
+
+    def begin(self) -> None:
+        """Start the workers, while the caller gets ready. Measuring waits until it is."""
+        if self.share_done < 1:
+            self._workers()
+
+    def _workers(self) -> list[str]:
+        return self.crew.muster(None if self.crew.backend == "gpu" else 1)  # cores share caches
 
     def finish(self, curve: Curve) -> None:
         """Wait for a curve, and store it."""
         if (future := self._futures.pop(curve.name, None)) is None:
             return
+        while not future.done():
+            self.crew.workers()
+            time.sleep(_POLL_SECONDS)
         outcome, attrs = future.result(), self._store.attrs
         if "device" not in attrs:
             attrs.update(device=outcome.device, versions=installed_versions())
@@ -79,35 +102,21 @@ class StudyRun:
 
 def _measure(order: Order) -> Outcome:
     with device_alone():
-        return measure_curve(order)
+        return measure_curve(order, is_abandoned)
 
 
 @contextmanager
 def open_study(
-    study: Study,
-    out: FilePath,
-    *,
-    backend: BackendChoice = "auto",
-    workers: int | None = None,
-    scheduler: str | None = None,
-    on_planned: Callable[[], object] = lambda: None,
+    study: Study, out: FilePath, crew: Crew, *, on_planned: Callable[[], object] = lambda: None
 ) -> Iterator[StudyRun]:
     """As `open_run`, for a study."""
-    with ExitStack() as stack:
-        client, name = stack.enter_context(find_backend(backend, workers, scheduler))
-        if study.needs_gpu and name != "gpu":
-            raise ShotmillError(f"the study {study.name} needs a GPU, and this would run on a CPU")
-        curves = study.curves(name)
-        on_planned()
-        store = stack.enter_context(writing_study(out, study.name))
+    if study.needs_gpu and crew.backend != "gpu":
+        raise ShotmillError(f"the study {study.name} needs a GPU, and this would run on a CPU")
+    curves = study.curves(crew.backend)
+    on_planned()
+    with writing_study(out, study.name) as store:
         if changed := [c.name for c in curves if store.keys.get(c.name, c.key) != c.key]:
             raise ShotmillError(
                 f"{out} holds {changed[0]!r} with other code, cases or timing. Use a new store."
             )
-        if client is None and any(curve.name not in store.keys for curve in curves):
-            client = stack.enter_context(local_cluster(name, workers or _default_workers(name)))
-        yield StudyRun(study, curves, store, client, name == "gpu")
-
-
-def _default_workers(backend: BackendName) -> int | None:
-    return None if backend == "gpu" else 1  # cores share their caches, and would disturb each other
+        yield StudyRun(study, curves, store, crew)

@@ -125,6 +125,17 @@ def open_backend(name: BackendName, *, threads: int = 1) -> Backend:
     return CpuBackend(threads)
 
 
+def device_answers() -> bool:
+    """False after a CUDA fault, which spoils every later call in this process."""
+    import cupy
+
+    try:
+        cupy.cuda.get_current_stream().synchronize()
+    except cupy.cuda.runtime.CUDARuntimeError:
+        return False
+    return True
+
+
 def with_precision(settings: S, backend: BackendName) -> S:
     """The settings with every "auto" precision resolved, and each checked against the backend."""
     stages = stages_of(settings)

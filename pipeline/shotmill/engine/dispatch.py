@@ -1,94 +1,158 @@
-"""Keeping every worker busy with batches. They are bare Dask futures, which cost about 3 ms."""
+"""Keeping every worker busy with batches, whatever becomes of it.
+
+Batches are bare Dask futures, each tied to one worker. One that raises, or whose worker is lost,
+goes to another worker; one that is long overdue is copied to another, and the first answer counts.
+"""
+
+from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
-from distributed import Client, Future, KilledWorker
+from distributed import Future
 
 from shotmill.decoding.devices import BackendName
-from shotmill.decoding.experiment import Job
+from shotmill.engine.crew import Crew
 from shotmill.engine.ledger import Batch
-from shotmill.engine.worker import DevicePlugin, decode_batch
-from shotmill.errors import ShotmillError
+from shotmill.engine.worker import decode_batch
 
 # A CPU runs one batch at a time and a GPU two. One more waits, so that neither idles.
 _BATCHES_PER_WORKER: dict[BackendName, int] = {"cpu": 2, "gpu": 3}
-_ROSTER_SECONDS = 1.0
+_MOST_MISHAPS = 4  # of one batch, before its point is given up
+_LEAST_PATIENCE_SECONDS = 10.0
+_PATIENCE_FACTOR = 4  # on the longest that a batch has taken to come back
 
 
-class _Order(NamedTuple):
-    worker: str
+@dataclass(eq=False)
+class _Order:
     point: str
     start: int
     stop: int
+    tried: set[str] = field(default_factory=set)  # the workers that it has gone to
+    mishaps: int = 0
+    sent: float | None = None  # when it last went out; None while it waits for a worker
+
+
+class _Attempt(NamedTuple):
+    order: _Order
+    worker: str
+    future: Future[Batch | None]
+    sent: float
 
 
 class Dispatcher:
-    """Points are known here by their ids. `job` makes what a worker needs to decode one."""
+    """Points are known here by their ids. `job` gives what a worker needs to decode one."""
 
-    def __init__(self, client: Client, backend: BackendName, job: Callable[[str], Job]) -> None:
-        self._client, self._backend, self._job = client, backend, job
-        self._out: dict[Future[Batch | None], _Order] = {}
-        self._done: SimpleQueue[Future[Batch | None]] = SimpleQueue()
+    def __init__(self, crew: Crew, job: Callable[[str], bytes]) -> None:
+        self._crew, self._job = crew, job
+        self._orders: dict[_Order, None] = {}  # unanswered, the oldest first
+        self._held: dict[str, list[_Attempt]] = {}  # by worker, the oldest first
         self._told: defaultdict[str, set[str]] = defaultdict(set)  # who has each point's job
-        self._workers: list[str] = []
-        self._listed = -_ROSTER_SECONDS
-        self._submitted = 0
-        client.register_plugin(DevicePlugin(backend))
+        self._inbox: SimpleQueue[tuple[_Attempt, Batch | Exception | None]] = SimpleQueue()
+        self._answers: list[tuple[str, Batch | str]] = []
+        self._patience = _LEAST_PATIENCE_SECONDS
 
     @property
-    def workers(self) -> list[str]:
-        if time.monotonic() > self._listed + _ROSTER_SECONDS:
-            self._workers, self._listed = list(self._client.nthreads()), time.monotonic()
-        return self._workers
+    def worker_count(self) -> int:
+        return len(self._held)
+
+    def is_waiting_for(self, point: str) -> bool:
+        return any(order.point == point for order in self._orders)
 
     def openings(self) -> list[str]:
-        """A worker's name for each batch that it has room for, the idlest first."""
-        load, workers = Counter(order.worker for order in self._out.values()), self.workers
-        depths = range(_BATCHES_PER_WORKER[self._backend])
-        return [worker for depth in depths for worker in workers if load[worker] <= depth]
+        """A worker's name for each new batch that it has room for, the idlest first. Batches that
+        must go out again are served before."""
+        self._call_roll()
+        depths, held = range(_BATCHES_PER_WORKER[self._crew.backend]), self._held
+        openings = [worker for depth in depths for worker in held if len(held[worker]) <= depth]
+        now = time.monotonic()
+        for order in self._orders:
+            if order.sent is None or now > order.sent + self._patience * len(order.tried):
+                again = order.sent is None and order.tried.issuperset(held)
+                if worker := next((w for w in openings if again or w not in order.tried), None):
+                    openings.remove(worker)
+                    self._send(order, worker)
+        return openings
 
     def submit(self, worker: str, point: str, start: int, stop: int) -> None:
-        job = None if worker in self._told[point] else self._job(point)
-        self._told[point].add(worker)
-        self._submitted += 1
-        future = self._client.submit(
-            decode_batch,
-            *(self._backend, point, job, start, stop),
-            workers=[worker],
-            allow_other_workers=True,  # if it dies
-            priority=-self._submitted,
-            pure=False,
-        )
-        self._out[future] = _Order(worker, point, start, stop)
-        future.add_done_callback(self._done.put)
+        self._orders[order := _Order(point, start, stop)] = None
+        self._send(order, worker)
 
-    def collect(self, timeout: float) -> list[tuple[str, Batch]]:
-        """The batches that have come back, with their points. Waits a while for the first."""
+    def forget(self, point: str) -> None:
+        """Its batches that are still out are no longer wanted."""
+        self._orders = {order: None for order in self._orders if order.point != point}
+        self._told.pop(point, None)
+
+    def recall(self) -> None:
+        """No batch that is out is wanted."""
+        self._orders.clear()
+        for attempts in self._held.values():
+            while attempts:
+                attempts.pop().future.release()
+
+    def collect(self, timeout: float) -> list[tuple[str, Batch | str]]:
+        """Points, each with a batch or with why it cannot be decoded. Waits a while for one."""
         try:
-            futures = [self._done.get(timeout=timeout)]
+            self._receive(*self._inbox.get(timeout=timeout))
+            for _ in range(self._inbox.qsize()):
+                self._receive(*self._inbox.get())
         except Empty:
-            return []
-        futures += [self._done.get() for _ in range(self._done.qsize())]
-        try:
-            results = self._client.gather(futures)
-        except KilledWorker:
-            raise ShotmillError(
-                "one batch has killed several workers in a row. They may be short of memory: "
-                "try fewer workers. The shots so far are stored."
-            ) from None
+            pass
+        answers, self._answers = self._answers, []
+        return answers
 
-        batches = []
-        for future, batch in zip(futures, results, strict=True):
-            order = self._out.pop(future)
-            future.release()
-            if batch is not None:
-                batches.append((order.point, batch))
-            else:  # the worker has lost the job, or is standing in for one that had it
-                worker = order.worker if order.worker in self.workers else "any"
-                self._told[order.point].discard(worker)
-                self.submit(worker, *order[1:])
-        return batches
+    def _send(self, order: _Order, worker: str) -> None:
+        job = None if worker in self._told[order.point] else self._job(order.point)
+        self._told[order.point].add(worker)
+        future = self._crew.submit(
+            decode_batch,
+            *(self._crew.backend, order.point, job, order.start, order.stop),
+            workers=[worker],
+            fifo_timeout=0,  # a worker takes batches as they came, so runs share it evenly
+        )
+        order.tried.add(worker)
+        order.sent = time.monotonic()
+        self._held[worker].append(attempt := _Attempt(order, worker, future, order.sent))
+        self._crew.deliver(future, self._inbox, attempt)
+
+    def _receive(self, attempt: _Attempt, answer: Batch | Exception | None) -> None:
+        order, worker, future, sent = attempt
+        future.release()
+        if attempt not in self._held.get(worker, ()):
+            return
+        self._held[worker].remove(attempt)
+        if order not in self._orders:
+            return
+        if isinstance(answer, Batch):
+            self._patience = max(self._patience, _PATIENCE_FACTOR * (time.monotonic() - sent))
+            del self._orders[order]
+            self._answers.append((order.point, answer))
+            return
+        self._told[order.point].discard(worker)
+        order.sent = None
+        if answer is None or isinstance(answer, CancelledError):  # it lost the job, or we lost it
+            order.tried.discard(worker)
+        else:
+            self._blame(order, f"{type(answer).__name__}: {answer}")
+
+    def _call_roll(self) -> None:
+        workers, before = self._crew.workers(), self._held
+        self._held = {worker: before.pop(worker, []) for worker in workers}
+        for worker, attempts in before.items():
+            if attempts:
+                self._crew.notify(f"The worker at {worker} is gone. Its batches go to others.")
+                self._blame(attempts[0].order, "each worker died, perhaps for lack of memory")
+            for attempt in attempts:
+                attempt.order.sent = None
+                attempt.future.release()
+
+    def _blame(self, order: _Order, cause: str) -> None:
+        order.mishaps += 1
+        if order.mishaps == _MOST_MISHAPS and order in self._orders:
+            shots = f"shots {order.start:,} to {order.stop - 1:,}"
+            self._answers.append((order.point, f"{shots} failed {order.mishaps} times: {cause}"))

@@ -11,8 +11,11 @@ from shotmill.engine.ledger import Batch, Ledger
 from shotmill.engine.spec import MAX_SHOTS
 
 _USUAL_SECONDS = 0.25  # of a batch: long beside a round trip, short beside a user's patience
-_LONGEST_SECONDS = 10.0
+_BRIEF_SECONDS = 0.05
+_LONGEST_SECONDS = 5.0
+_BATCHES_PER_SECOND = 50  # over all workers: a small part of what one scheduler can pass on
 _MOST_SHOTS = 1 << 27
+_MOST_FIRST_SHOTS = 1 << 14
 _GROWTH = 8  # from one batch to the next, since a small one can miss the hard shots
 _MEMORY = 0.7  # the weight that older batches keep in the estimates
 
@@ -20,10 +23,14 @@ _MEMORY = 0.7  # the weight that older batches keep in the estimates
 # for as long as a batch's hardest shot takes. A GPU needs less, as its batches overlap.
 _WIDTH: dict[BackendName, int] = {"cpu": 8, "gpu": 512}
 _DEPTH: dict[BackendName, int] = {"cpu": 8, "gpu": 2}
+_UPDATES_PER_SECOND: dict[BackendName, float] = {"cpu": 5e8, "gpu": 1e11}  # roughly
 
 
 class Pace:
-    def __init__(self, ledger: Ledger, backend: BackendName) -> None:
+    def __init__(self, ledger: Ledger, backend: BackendName, most_work: float = math.inf) -> None:
+        """`most_work` bounds the edge updates of a shot."""
+        brief = _USUAL_SECONDS * _UPDATES_PER_SECOND[backend] / max(1, most_work)
+        self._surely_brief = min(brief, _MOST_FIRST_SHOTS)
         self._ledger, self._backend = ledger, backend
         self._issued = ledger.shots
         self._largest = 0
@@ -59,23 +66,28 @@ class Pace:
             limits.append((stop.max_seconds - ledger.seconds) * self.speed)
         return max(0, min(limits))
 
-    def take(self, workers: int) -> tuple[int, int] | None:
-        """The next batch's shots, or None if those already out may well be enough."""
-        ledger, least = self._ledger, 2 * _WIDTH[self._backend]
+    def take(self, workers: int, points: int = 1) -> tuple[int, int] | None:
+        """The next batch's shots, or None if those already out may well be enough. The point is
+        one of `points` that have `workers` to share, so it is split no more than they need."""
+        ledger, sharers = self._ledger, math.ceil(workers / points)
+        least = max(2 * _WIDTH[self._backend], self._surely_brief)
         # Assuming one more error than was seen errs towards too few shots, which wastes none.
-        wanted = max(least, self.shots_left(assumed_errors=1)) if self.speed else least * workers
+        wanted = max(least, self.shots_left(assumed_errors=1)) if self.speed else least * sharers
         most = ledger.stop.max_shots or MAX_SHOTS
         horizon = int(min(ledger.shots + wanted, most))
         if ledger.finished or self._issued >= horizon:
             return None
-        size = max(least, min(self._size(), wanted / workers, horizon - self._issued))
-        start, self._issued = self._issued, min(round_up(self._issued + math.ceil(size)), most)
+        size = min(self._size(workers), wanted / sharers, horizon - self._issued)
+        start = self._issued
+        self._issued = min(round_up(start + math.ceil(max(least, size))), most)
         return start, self._issued
 
-    def _size(self) -> float:
+    def _size(self, workers: int) -> float:
         if not self.speed:
             return 0
         lanes = _WIDTH[self._backend] * _DEPTH[self._backend]
         balanced = lanes * self._hardest * self._shots / max(1, self._iterations)
-        timely = min(max(balanced, _USUAL_SECONDS * self.speed), _LONGEST_SECONDS * self.speed)
-        return min(timely, _GROWTH * self._largest, _MOST_SHOTS)
+        usual = max(_USUAL_SECONDS, workers / _BATCHES_PER_SECOND)
+        timely = max(usual * self.speed, min(balanced, _LONGEST_SECONDS * self.speed))
+        trusted = max(_GROWTH * self._largest, _BRIEF_SECONDS * self.speed)
+        return min(timely, trusted, _MOST_SHOTS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from shotmill.engine.problems import Problem, list_problems
 from shotmill.engine.spec import Sweep
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.model import Model
+from shotmill.results import schema
 from shotmill.results.store import Contents
 
 # Raise this whenever a change alters which shots are drawn or how any of them is decoded.
@@ -35,6 +37,7 @@ class Point:
     problem: Problem
     settings: Settings | Sinter
     labels: Mapping[str, Any]
+    most_work: float  # a bound on one shot's edge updates; infinite if there is none
 
     @property
     def name(self) -> str:
@@ -78,6 +81,11 @@ class Plan:
             raise ShotmillError(f"{point.problem.name} changed during the run. Run it again.")
         return Job.of(model, point.settings, self.sweep.seed)
 
+    def ledger(self, point: Point, stored: Contents) -> Ledger:
+        counts = stored.counts_of(point.id)
+        stop = self.sweep.stop.after(counts.get(schema.MICROSECONDS.name, 0) / 1e6)
+        return Ledger(stop, point.settings, point.labels["num_observables"], counts)
+
     def _model(self, problem: Problem) -> Model:
         if problem not in self._models:
             self._models[problem] = problem.build()
@@ -89,7 +97,11 @@ class Plan:
             raise ShotmillError(
                 f"{problem.name} has no observables, so no shot could be an error. Add one."
             )
-        if not model.observables.nnz and stop.max_shots is None and stop.max_seconds is None:
+        if (
+            not model.observables.nnz
+            and stop.max_errors
+            and not (stop.max_shots or stop.max_seconds)
+        ):
             raise ShotmillError(
                 f"no fault of {problem.name} flips an observable, so max_errors would never be "
                 "reached. Add noise, or set stop.max_shots."
@@ -120,7 +132,9 @@ class Plan:
             "num_observables": model.num_observables,
             "failed": "",
         }
-        return Point(identity, problem, settings, labels)
+        plain = stages_of(settings) and all(s.osd_order is None for s in stages_of(settings))
+        work = settings.most_iterations * model.checks.nnz if plain else math.inf
+        return Point(identity, problem, settings, labels, work)
 
     def _resumed(self, request: str, model: Model) -> Settings | Sinter | None:
         """What "auto" came to when this point was begun, perhaps on another backend."""

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+import pickle
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
-from distributed import Client
-
 from shotmill.decoding.devices import BackendChoice
-from shotmill.engine.cluster import find_backend, local_cluster
+from shotmill.engine.crew import Crew
 from shotmill.engine.dispatch import Dispatcher
-from shotmill.engine.ledger import Ledger
 from shotmill.engine.pace import Pace
 from shotmill.engine.plan import Plan, Point
 from shotmill.engine.spec import Sweep
 from shotmill.engine.versions import installed_versions
-from shotmill.errors import located
+from shotmill.errors import ShotmillError, located
 from shotmill.problems.files import FilePath
 from shotmill.results.store import Contents, Store, writing
 
@@ -30,71 +30,114 @@ _WAIT_SECONDS = 0.1
 
 
 class Status(NamedTuple):
-    """Where a point stands. The last two are None until they can be estimated."""
+    """Where a point stands. Its speed and time left are None until they can be estimated."""
 
     point: Point
     shots: int
     errors: int
+    seconds: float
     finished: bool
     shots_per_second: float | None
     seconds_left: float | None
+    failure: str | None  # why it was given up
 
 
 class Run:
-    """Get one from `open_run`. It works only while `finish` is being called."""
+    """Get one from `open_run`. It works only while one of its methods is being called."""
 
-    def __init__(self, plan: Plan, store: Store, client: Client | None) -> None:
-        self.plan, self.stopping = plan, False
+    def __init__(self, plan: Plan, store: Store, crew: Crew) -> None:
+        self.plan, self.path, self.crew = plan, store.path, crew
         self._store, self._points = store, {point.id: point for point in plan.points}
-        self._ledgers = {point.id: _ledger(plan, point, store) for point in plan.points}
+        self._ledgers = {point.id: plan.ledger(point, store) for point in plan.points}
         self._paces = {
-            i: Pace(each, plan.backend) for i, each in self._ledgers.items() if not each.finished
+            identity: Pace(ledger, plan.backend, self._points[identity].most_work)
+            for identity, ledger in self._ledgers.items()
+            if not ledger.finished
         }
-        self._worker_count = 0
+        self._failures: dict[str, str] = {}
+        job = lru_cache(maxsize=4)(lambda identity: pickle.dumps(plan.job(self._points[identity])))
+        self._dispatcher = Dispatcher(crew, job)
         self._record()
-        if client is not None:
-            job = lru_cache(maxsize=4)(lambda identity: plan.job(self._points[identity]))
-            self._dispatcher = Dispatcher(client, plan.backend, job)
-            self._hand_out()  # workers compile while the caller gets ready
+
+    def begin(self) -> None:
+        """Send out the first batches, so that workers compile while the caller gets ready."""
+        if self._paces:
+            self.crew.muster()
+            self._hand_out(self._paces)
 
     def finish(self, point: Point) -> Status:
-        """Work until this point has reached a limit, or `stopping` is set. Workers that it has
-        no use for go on to later points meanwhile."""
-        while point.id in self._paces and not self.stopping:
-            self._step()
+        """Work until this point has reached a limit, or failed. Workers that it has no use for go
+        on to later points meanwhile."""
+        while point.id in self._paces:
+            self._step(self._paces)
         return self.status(point)
+
+    def finish_all(self) -> None:
+        for point in self.plan.points:
+            self.finish(point)
+
+    def spend(self, point: Point, seconds: float) -> Status:
+        """Give every worker to this point for a while, and then wait for its batches."""
+        until = time.monotonic() + seconds
+        while point.id in self._paces and time.monotonic() < until:
+            self._step([point.id])
+        while self._dispatcher.is_waiting_for(point.id):
+            self._step([])
+        return self.status(point)
+
+    def abandon(self) -> None:
+        """Take back the batches that are out, which frees the workers."""
+        self._dispatcher.recall()
 
     def status(self, point: Point) -> Status:
         ledger, pace = self._ledgers[point.id], self._paces.get(point.id)
         speed = left = None
-        if pace and pace.speed and self._worker_count:
-            speed = pace.speed * self._worker_count
+        if pace and pace.speed and (workers := self._dispatcher.worker_count):
+            speed = pace.speed * workers
             left = pace.shots_left() / speed
-        return Status(point, ledger.shots, ledger.errors, pace is None, speed, left)
+        failure = self._failures.get(point.id)
+        totals = ledger.shots, ledger.errors, ledger.seconds
+        return Status(point, *totals, pace is None, speed, left, failure)
 
-    def _step(self) -> None:
+    def raise_failures(self) -> None:
+        for identity, cause in self._failures.items():
+            raise ShotmillError(
+                f"{len(self._failures):,} of {len(self._points):,} points failed, and are marked "
+                f"so in {self.path}. The first is ({self._points[identity].name}): {cause}"
+            )
+
+    def _step(self, wanted: Collection[str]) -> None:
+        self._hand_out(wanted)
         changed = set()
-        for identity, batch in self._dispatcher.collect(_WAIT_SECONDS):
-            if batch.device not in (devices := self._store.runs[-1]["devices"]):
-                devices.append(batch.device)
+        for identity, answer in self._dispatcher.collect(_WAIT_SECONDS):
+            if identity not in self._paces:
+                continue
+            if isinstance(answer, str):
+                self._store.mark_failed(identity, answer)
+                self._failures[identity] = answer
+                self._end(identity)
+                continue
+            if answer.device not in (devices := self._store.runs[-1]["devices"]):
+                devices.append(answer.device)
                 self._store.save_runs()
-            if identity in self._paces:
-                self._paces[identity].observe(batch)
-                if self._ledgers[identity].add(batch):
-                    changed.add(identity)
+            self._paces[identity].observe(answer)
+            if self._ledgers[identity].add(answer):
+                changed.add(identity)
         self._store.commit({identity: self._ledgers[identity].counts() for identity in changed})
         for identity in changed:
             if self._ledgers[identity].finished:
-                del self._paces[identity]
-        self._hand_out()
+                self._end(identity)
 
-    def _hand_out(self) -> None:
+    def _end(self, identity: str) -> None:
+        self._paces.pop(identity, None)
+        self._dispatcher.forget(identity)
+
+    def _hand_out(self, wanted: Collection[str]) -> None:
         """Earlier points first, so that few models are in use at a time."""
-        openings = self._dispatcher.openings()
-        self._worker_count = len(self._dispatcher.workers)
-        for identity, pace in self._paces.items():
-            while openings and (shots := pace.take(self._worker_count)):
-                self._dispatcher.submit(openings.pop(0), identity, *shots)
+        openings, workers = deque(self._dispatcher.openings()), self._dispatcher.worker_count
+        for identity in wanted:
+            while openings and (shots := self._paces[identity].take(workers, len(wanted))):
+                self._dispatcher.submit(openings.popleft(), identity, *shots)
             if not openings:
                 return
 
@@ -118,29 +161,22 @@ class Run:
 def open_run(
     sweep: Sweep | FilePath,
     out: FilePath,
+    crew: Crew,
     *,
-    backend: BackendChoice = "auto",
-    workers: int | None = None,
-    scheduler: str | None = None,
     on_planned: Callable[[], object] = lambda: None,
 ) -> Iterator[Run]:
-    """Check a sweep; then, and only if all is well, lock its store and start its cluster.
+    """Check a sweep; then, and only if all is well, lock its store.
 
     `on_planned` is called between the two, for whatever else should start then.
     """
     where = nullcontext() if isinstance(sweep, Sweep) else located(sweep)
     sweep = sweep if isinstance(sweep, Sweep) else Sweep.from_file(sweep)
-    with ExitStack() as stack:
-        stored = Contents(out)
-        client, name = stack.enter_context(find_backend(backend, workers, scheduler))
-        with where:
-            plan = Plan(sweep, name, stored)
-
-        on_planned()
-        store = stack.enter_context(writing(out, max(len(p.counters) for p in plan.points)))
-        if client is None and not all(_ledger(plan, p, store).finished for p in plan.points):
-            client = stack.enter_context(local_cluster(name, workers))
-        yield Run(plan, store, client)
+    stored, backend = Contents(out), crew.backend
+    with where:
+        plan = Plan(sweep, backend, stored)
+    on_planned()
+    with writing(out, max(len(point.counters) for point in plan.points)) as store:
+        yield Run(plan, store, crew)
 
 
 def collect(
@@ -150,6 +186,7 @@ def collect(
     backend: BackendChoice = "auto",
     workers: int | None = None,
     scheduler: str | None = None,
+    certs: FilePath | None = None,
 ) -> xr.Dataset:
     """Run or resume a sweep, without Prefect, and return everything in its store.
 
@@ -159,15 +196,11 @@ def collect(
         backend: "gpu", "cpu", or "auto" for GPUs if there are any.
         workers: How many processes to start. The default is one for each GPU or core.
         scheduler: The address of a Dask scheduler to use, in place of starting any.
+        certs: The folder that holds that scheduler's certificates.
     """
     from shotmill.results.dataset import load  # a run has no need of xarray
 
-    with open_run(sweep, out, backend=backend, workers=workers, scheduler=scheduler) as run:
-        for point in run.plan.points:
-            run.finish(point)
+    with Crew(backend, workers, scheduler, certs) as crew, open_run(sweep, out, crew) as run:
+        run.finish_all()
+        run.raise_failures()
     return load(out)
-
-
-def _ledger(plan: Plan, point: Point, stored: Contents) -> Ledger:
-    observables = point.labels["num_observables"]
-    return Ledger(plan.sweep.stop, point.settings, observables, stored.counts_of(point.id))

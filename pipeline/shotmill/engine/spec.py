@@ -5,7 +5,7 @@ from __future__ import annotations
 import tomllib
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Self, TypeVar
 
 from pydantic import (
     Field,
@@ -21,6 +21,8 @@ from shotmill.strict import Count, OneOrMore, Strict, explain
 
 MAX_POINTS = 100_000
 MAX_SHOTS = 2**62
+
+S = TypeVar("S", bound=Strict)
 
 
 class Stop(Strict):
@@ -42,6 +44,10 @@ class Stop(Strict):
             raise ValueError("needs a limit. Set max_errors, max_shots or max_seconds.")
         return self
 
+    def after(self, seconds: float) -> Stop:
+        """The limits on the totals of a point that earlier runs have spent `seconds` on."""
+        return self
+
 
 class Sweep(Strict):
     """Every problem with every decoder, until a limit is reached."""
@@ -61,25 +67,28 @@ class Sweep(Strict):
         return self
 
     @classmethod
-    def from_file(cls, path: FilePath) -> Sweep:
+    def from_file(cls, path: FilePath) -> Self:
         """Read a TOML file, or the packaged example of that name. File patterns are resolved."""
         with located(path):
             if not Path(path).is_file():
                 path = _example(str(path))
-            data = parse_file(path, tomllib.loads, "valid TOML")
-            try:
-                sweep = cls.model_validate(data)
-            except ValidationError as error:
-                raise ShotmillError(explain(error, data)) from None
-            return sweep.within(Path(path).parent)
+            return read_toml(path, cls).within(Path(path).parent)
 
-    def within(self, folder: Path) -> Sweep:
+    def within(self, folder: Path) -> Self:
         """The same sweep, with its patterns expanded and its paths made absolute from `folder`."""
         problems = []
         for index, entry in enumerate(self.problems):
             with located(f"problems[{index}]"):
                 problems.append(entry.within(folder))
         return self.model_copy(update={"problems": tuple(problems)})
+
+
+def read_toml(path: FilePath, kind: type[S]) -> S:
+    data = parse_file(path, tomllib.loads, "valid TOML")
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        raise ShotmillError(explain(error, data)) from None
 
 
 def _example(name: str) -> Path:

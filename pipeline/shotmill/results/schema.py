@@ -8,6 +8,7 @@ import numpy as np
 FORMAT = 1
 FORMAT_KEY = "shotmill_format"
 STUDY_KEY = "shotmill_study"  # only a study's store has it
+HISTORY_KEY = "shotmill_history"  # and only a history of a study has this too
 
 
 @dataclass(frozen=True)

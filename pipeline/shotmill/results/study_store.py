@@ -1,12 +1,16 @@
-"""A study's store: a Zarr group with a subgroup a curve, which appears whole or not at all."""
+"""A study's store: a Zarr group with a subgroup a curve, which appears whole or not at all.
+
+A history is a group of such stores, one for each time that the study was run.
+"""
 
 from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,12 +20,13 @@ import zarr
 from shotmill.errors import ShotmillError
 from shotmill.problems.files import FilePath
 from shotmill.results.folders import drafting, is_vacant, locked
-from shotmill.results.schema import FORMAT, FORMAT_KEY, STUDY_KEY
+from shotmill.results.schema import FORMAT, FORMAT_KEY, HISTORY_KEY, STUDY_KEY
 from shotmill.results.store import open_group
 from shotmill.timing.clocks import Sample
 from shotmill.timing.summary import Summary, summarise, usable
 from shotmill.timing.timer import Measurement
 
+_RUN_NAME = "run-%Y%m%dT%H%M%S.%fZ"
 _TIMES = ("device", "enqueue", "wall")
 _SAMPLE_NAMES = [f"{name}_seconds" if name in _TIMES else name for name in Sample._fields]
 RESERVED_NAMES = {
@@ -67,23 +72,53 @@ class StudyStore:
 
 @contextmanager
 def writing_study(path: FilePath, study: str) -> Iterator[StudyStore]:
-    path = Path(path)
+    with _holding(Path(path), study, history=False):
+        yield StudyStore(Path(path))
+
+
+@contextmanager
+def _holding(path: Path, study: str, *, history: bool) -> Iterator[None]:
+    """Lock a study's store or its history, making it first if need be."""
     if is_vacant(path):
+        attributes = {FORMAT_KEY: FORMAT, STUDY_KEY: study} | ({HISTORY_KEY: 1} if history else {})
         with drafting(path) as draft:
-            zarr.create_group(draft, attributes={FORMAT_KEY: FORMAT, STUDY_KEY: study})
-    if (held := open_group(path).attrs.get(STUDY_KEY)) != study:
-        what = f"the study {held}" if held else "a sweep"
-        raise ShotmillError(f"{path} holds {what}. Choose another store for {study}.")
+            zarr.create_group(draft, attributes=attributes)
+    attrs = open_group(path).attrs
+    if (held := attrs.get(STUDY_KEY)) != study or (HISTORY_KEY in attrs) != history:
+        what = f"the {'history of' if HISTORY_KEY in attrs else 'study'} {held}"
+        raise ShotmillError(
+            f"{path} holds {what if held else 'a sweep'}. Choose another store for {study}."
+        )
     with locked(path, path / ".lock"):
-        for abandoned in path.glob(".curve-*"):
+        for abandoned in (*path.glob(".curve-*"), *path.glob(".run-*")):
             shutil.rmtree(abandoned)
-        yield StudyStore(path)
+        yield
 
 
 def load_study(path: FilePath) -> xr.Dataset:
-    """A row a `case`, indexed by its curve and its parameters."""
+    """A row a `case`, indexed by its curve and its parameters. A history has `time` as well."""
     attrs = dict(open_group(path).attrs)
-    if not (curves := _curves(Path(path))):
+    labels, dataset = _history(Path(path)) if attrs.get(HISTORY_KEY) else _cases(Path(path))
+    index = xr.Coordinates.from_pandas_multiindex(pd.MultiIndex.from_frame(labels), "case")
+    return dataset.assign_coords(index).assign_attrs(attrs)
+
+
+@contextmanager
+def adding_to_history(path: Path, study: str) -> Iterator[Path]:
+    """A place for one run of a study, which joins the history at `path` if it ends well."""
+    with _holding(path, study, history=True):
+        name = datetime.now(UTC).strftime(_RUN_NAME)
+        with drafting(path / name) as draft:
+            yield draft
+
+
+def runs_in_history(path: Path) -> list[Path]:
+    """Each is a study's store. The oldest is first."""
+    return sorted(path.glob("run-*"))
+
+
+def _cases(path: Path) -> tuple[pd.DataFrame, xr.Dataset]:
+    if not (curves := _curves(path)):
         raise ShotmillError(f"{path} holds no measurements yet")
     labels = pd.DataFrame(
         [{"curve": each.attrs["curve"], **case} for each in curves for case in each.parameters]
@@ -95,8 +130,25 @@ def load_study(path: FilePath) -> xr.Dataset:
     summaries = np.array([summarise(usable(*row)) for row in rows])
     for name, values in zip(Summary._fields, summaries.T, strict=True):
         dataset[name] = "case", values
-    index = xr.Coordinates.from_pandas_multiindex(pd.MultiIndex.from_frame(labels), "case")
-    return dataset.assign_coords(index).assign_attrs(attrs)
+    return labels, dataset
+
+
+def _history(path: Path) -> tuple[pd.DataFrame, xr.Dataset]:
+    """Cases are matched by their labels, since a later release may add or drop some."""
+    if not (runs := runs_in_history(path)):
+        raise ShotmillError(f"{path} holds no measurements yet")
+    labels, datasets = zip(*map(_cases, runs), strict=True)
+    every = pd.concat(labels, keys=range(len(runs)))
+    numbers = every.groupby(list(every), dropna=False, sort=False).ngroup()
+    dataset = xr.concat(
+        [each.assign_coords(case=numbers[run].to_numpy()) for run, each in enumerate(datasets)],
+        pd.DatetimeIndex([datetime.strptime(run.name, _RUN_NAME) for run in runs], name="time"),
+        join="outer",
+        data_vars="all",
+        fill_value={"throttled": False, "failure": "not measured", "gpu_uuid": ""},
+    )
+    devices = [cast(Any, open_group(run).attrs)["device"]["name"] for run in runs]
+    return every[~numbers.duplicated()], dataset.assign_coords(device=("time", devices))
 
 
 def _curves(path: Path) -> list[xr.Dataset]:

@@ -1,4 +1,4 @@
-"""Starting a Dask cluster on this machine, or joining one."""
+"""Starting a Dask scheduler and workers on this machine."""
 
 import asyncio
 import logging
@@ -8,21 +8,23 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
-from importlib.metadata import version
 from multiprocessing import resource_tracker
 from typing import Any
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Nanny
+from distributed import LocalCluster, Nanny
 
 from shotmill.decoding.devices import BackendChoice, BackendName, choose_backend, visible_gpus
+from shotmill.engine.certificates import read_certificates
 from shotmill.errors import ShotmillError
+from shotmill.problems.files import FilePath
 
-_JOIN_SECONDS = 10
 _STOP_SECONDS = 1.5
+_NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+CLIENT_CONFIG = {"distributed.admin.large-graph-warning-threshold": "10GB"}  # tasks carry models
 _CONFIG = {
-    "distributed.admin.large-graph-warning-threshold": "10GB",  # a model is sent with a task
+    **CLIENT_CONFIG,
     "distributed.scheduler.http.routes": [],
     "distributed.scheduler.work-stealing": False,
     "distributed.worker.http.routes": [],
@@ -44,44 +46,79 @@ def local_backend(choice: BackendChoice, workers: int | None) -> BackendName:
 
 
 @contextmanager
-def find_backend(
-    choice: BackendChoice, workers: int | None, scheduler: str | None
-) -> Iterator[tuple[Client | None, BackendName]]:
-    """A scheduler is joined, to ask its workers. Nothing is started, so without one there is no
-    client yet."""
-    if not scheduler:
-        yield None, local_backend(choice, workers)
-        return
-    if workers is not None:
-        raise ShotmillError("workers is for a cluster that shotmill starts. Drop it, or scheduler.")
-    with _joined_cluster(scheduler, choice) as joined:
-        yield joined
-
-
-@contextmanager
-def local_cluster(backend: BackendName, workers: int | None) -> Iterator[Client]:
-    """A worker for each GPU or core, on loopback, behind a certificate that only we hold."""
+def local_cluster(
+    backend: BackendName,
+    workers: int | None,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    certs: FilePath | None = None,
+) -> Iterator[LocalCluster]:
+    """A scheduler, and a worker for each GPU or core. With no `certs`, only we hold its key."""
     options: dict[str, Any] = {
-        "host": "127.0.0.1",
+        "host": host,
+        "scheduler_port": port,
         "protocol": "tls",
-        "security": True,
+        "security": read_certificates(certs) if certs else True,
         "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        "scheduler_kwargs": _NO_DASHBOARD,
         "threads_per_worker": 1,
         "memory_limit": 0,  # Dask can spill none of it
         "silence_logs": logging.CRITICAL,
     }
-    with dask.config.set(_CONFIG), _dask_silenced(), _main_module_hidden(), ExitStack() as stack:
+    with _hosting() as stack:
         with _signals_deferred(), _interrupts_kept_from_children():
-            if backend == "gpu":
+            if backend == "gpu" and workers != 0:
                 from dask_cuda import LocalCUDACluster
 
                 cluster = LocalCUDACluster(n_workers=workers, **options)
             else:
-                cluster = LocalCluster(n_workers=workers or CPU_COUNT, **options)
+                cluster = LocalCluster(
+                    n_workers=CPU_COUNT if workers is None else workers, **options
+                )
             stack.enter_context(cluster)
             stack.callback(cluster.sync, _dismiss, list(cluster.workers.values()))
-        yield stack.enter_context(Client(cluster, set_as_default=False))
+        yield cluster
+
+
+def lend_workers(
+    scheduler: str, backend: BackendName, workers: int | None, certs: FilePath, patience: float
+) -> None:
+    """Run a worker for each GPU or core, until the scheduler is lost. Waits `patience` seconds for
+    it to answer, and then raises `TimeoutError`."""
+    options: dict[str, Any] = {
+        "security": read_certificates(certs),
+        "nthreads": 1,
+        "memory_limit": 0,
+        "dashboard": False,
+        "dashboard_address": "127.0.0.1:0",
+        "death_timeout": patience,
+        "silence_logs": logging.WARNING,
+    }
+
+    async def lend() -> None:
+        if backend == "gpu":
+            from dask_cuda import CUDAWorker
+
+            nannies = CUDAWorker(scheduler, **options).nannies[:workers]
+        else:
+            no_gpu = {"CUDA_VISIBLE_DEVICES": ""}  # or a run would take it for a GPU's worker
+            nannies = [Nanny(scheduler, env=no_gpu, **options) for _ in range(workers or CPU_COUNT)]
+        try:
+            await asyncio.gather(*(nanny.start() for nanny in nannies))
+            print(f"{len(nannies)} {backend.upper()} workers joined {scheduler}", file=sys.stderr)
+            await asyncio.gather(*(nanny.finished() for nanny in nannies))
+        finally:
+            await _dismiss(nannies)
+
+    with _hosting():
+        asyncio.run(lend())
+
+
+@contextmanager
+def _hosting() -> Iterator[ExitStack]:
+    with dask.config.set(_CONFIG), _dask_silenced(), _main_module_hidden(), ExitStack() as stack:
+        yield stack
 
 
 async def _dismiss(nannies: list[Nanny]) -> None:
@@ -89,43 +126,6 @@ async def _dismiss(nannies: list[Nanny]) -> None:
     await asyncio.gather(
         *(nanny.close(timeout=_STOP_SECONDS) for nanny in nannies), return_exceptions=True
     )
-
-
-@contextmanager
-def _joined_cluster(address: str, choice: BackendChoice) -> Iterator[tuple[Client, BackendName]]:
-    """A client of someone else's scheduler, and the backend that its workers have."""
-    try:
-        client = Client(address, timeout=_JOIN_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise ShotmillError(f"no Dask scheduler can be reached at {address}: {error}") from None
-    with dask.config.set(_CONFIG), client:
-        if not client.nthreads():
-            print(f"Waiting for a worker to join {address}", file=sys.stderr)
-            client.wait_for_workers(1)
-        yield client, _workers_backend(client, choice)
-
-
-def _workers_backend(client: Client, choice: BackendChoice) -> BackendName:
-    backends: set[BackendName] = set()
-    for worker, answer in client.run(_describe, choice, on_error="return").items():
-        if isinstance(answer, Exception):
-            raise ShotmillError(f"the worker at {worker} cannot decode: {answer}")
-        if answer[0] != version("shotmill"):
-            raise ShotmillError(
-                f"the worker at {worker} has shotmill {answer[0]}, and this is "
-                f"{version('shotmill')}. Install the same version on both."
-            )
-        backends.add(answer[1])
-    if len(backends) > 1:
-        raise ShotmillError(
-            "only some of the cluster's workers have GPUs. Remove the rest, or choose the "
-            'backend "cpu".'
-        )
-    return backends.pop()
-
-
-def _describe(choice: BackendChoice) -> tuple[str, BackendName]:
-    return version("shotmill"), choose_backend(choice)
 
 
 @contextmanager

@@ -1,0 +1,117 @@
+"""The flows that the UI offers. Their parameters are the forms, and name no cluster and no code."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from prefect import Flow, flow, get_run_logger
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.runtime import flow_run
+
+from shotmill import BuiltIn, Relay, Stop, Sweep
+from shotmill.bench.run import open_study
+from shotmill.bench.studies import StudyName, built_in_study
+from shotmill.engine.crew import Crew
+from shotmill.engine.run import open_run
+from shotmill.nightly.spec import Nightly
+from shotmill_flows.lab.folders import NIGHTLY_FOLDER, Folders
+from shotmill_flows.lab.nightly import run_night
+from shotmill_flows.reporting import as_state
+from shotmill_flows.study import finish_study
+from shotmill_flows.sweep import finish_sweep, name_run
+
+# The workers of the run on this thread.
+served_crew: ContextVar[Crew] = ContextVar("served_crew")
+
+_EXAMPLE = Sweep(
+    stop=Stop(max_errors=100, max_seconds=60),
+    problems=(BuiltIn(code=("bb72",), p=(0.003, 0.004, 0.005)),),
+    decoders=(Relay(detectors="basis"),),
+)
+
+
+def deploy(
+    client: SyncPrefectClient, name: str, folders: Folders, nightly: Path | None
+) -> dict[UUID, Flow[..., Any]]:
+    """Create or update the deployments. Returns each one's flow, by its id."""
+
+    @flow(name="sweep", flow_run_name=name_run, persist_result=False)
+    def served_sweep(sweep: Sweep, out: str) -> Any:
+        """Decode every problem with every decoder, until a limit is reached.
+
+        Args:
+            sweep: The problems, the decoders, and when to stop. Files are in the inputs folder.
+            out: The store, in the results folder. Only the shots that it lacks are added.
+        """
+
+        def work(crew: Crew) -> None:
+            with open_run(folders.sweep(sweep), folders.store(out), crew) as run:
+                get_run_logger().info("Storing in %s", run.path)
+                finish_sweep(run)
+
+        return _with_crew(work)
+
+    @flow(name="study", flow_run_name="{study} study", persist_result=False)
+    def served_study(study: StudyName, out: str = "") -> Any:
+        """Time the workers' devices, and explain what is seen.
+
+        Args:
+            study: Which question to answer. All but amortization and decoder need a GPU.
+            out: The store, in the results folder. If empty, it is named for the study and the time.
+        """
+
+        def work(crew: Crew) -> None:
+            store = folders.store(out or f"{study}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}")
+            with open_study(built_in_study(study), store, crew) as run:
+                get_run_logger().info("Storing in %s", run.path)
+                finish_study(run)
+
+        return _with_crew(work)
+
+    @flow(name="nightly", flow_run_name=_name_night, persist_result=False)
+    def served_nightly() -> Any:
+        """Run the checks, studies and sweeps of the nightly spec, within its time budget."""
+        assert nightly is not None
+        folder = folders.results / NIGHTLY_FOLDER
+        return _with_crew(lambda crew: run_night(Nightly.from_file(nightly), folder, crew))
+
+    def create(served: Flow[..., Any], **options: Any) -> tuple[UUID, Flow[..., Any]]:
+        identity = client.create_deployment(
+            client.create_flow(served),
+            name,
+            version=version("shotmill"),
+            description=(served.description or "").partition("\n")[0],
+            parameter_openapi_schema=served.parameters.model_dump_for_openapi(),
+            enforce_parameter_schema=False,  # the models take more than their schemas say
+            **options,
+        )
+        return identity, served
+
+    sweep = _EXAMPLE.model_dump(mode="json", exclude_none=True)
+    deployments = [
+        create(served_sweep, parameters={"sweep": sweep, "out": "sweep.zarr"}),
+        create(served_study, parameters={"study": "amortization"}),
+    ]
+    if nightly:
+        spec = Nightly.from_file(nightly)
+        cron = CronSchedule(cron=spec.cron, timezone=spec.timezone)
+        deployments.append(
+            create(served_nightly, schedules=[DeploymentScheduleCreate(schedule=cron)])
+        )
+    return dict(deployments)
+
+
+def _with_crew(work: Callable[[Crew], None]) -> Any:
+    crew = served_crew.get()
+    crew.notify = get_run_logger().warning
+    return as_state(lambda: work(crew))
+
+
+def _name_night() -> str:
+    return f"night of {flow_run.scheduled_start_time:%Y-%m-%d %H:%M} UTC"

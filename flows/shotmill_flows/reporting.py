@@ -1,0 +1,90 @@
+"""What a flow run shows in Prefect's UI: live progress, a table and a plot.
+
+Users' labels go only where the UI shows plain text: in logs, in names, and in escaped table cells.
+"""
+
+import base64
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, cast
+from uuid import UUID
+
+import httpx
+from prefect import get_run_logger
+from prefect.artifacts import (
+    create_image_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
+from prefect.states import Cancelled, Failed
+from rich.table import Table
+
+from shotmill.engine.crew import Stopped
+from shotmill.engine.run import Run, Status
+from shotmill.errors import ShotmillError
+from shotmill_flows.progress import logging_progress, repeating
+
+_PROGRESS_SECONDS = 2
+_MOST_ROWS = 1000
+
+
+def as_state(work: Callable[[], Any]) -> Any:
+    """What `work` returns; or, where it is stopped or refuses, a state that says so briefly."""
+    try:
+        return work()
+    except Stopped:
+        return Cancelled(message="Stopped. What was finished is stored, and a new run resumes.")
+    except (ShotmillError, OSError) as error:
+        get_run_logger().error("%s", error)
+        return Failed(message=str(error), data=error)
+
+
+@contextmanager
+def reporting_progress(runs: Sequence[Run], share_done: Callable[[], float]) -> Iterator[None]:
+    """A server that is down costs the report, and not the run."""
+    bar = cache(lambda: create_progress_artifact(0, description="Progress"))
+
+    def update() -> None:
+        with suppress(httpx.HTTPError):
+            update_progress_artifact(cast(UUID, bar()), 100 * min(1, share_done()))
+
+    with repeating(update, _PROGRESS_SECONDS), logging_progress(runs, get_run_logger().info):
+        yield
+    update()
+
+
+def share_done(status: Status) -> float:
+    if status.finished or not status.shots_per_second or status.seconds_left is None:
+        return float(status.finished)
+    return status.shots / max(1, status.shots + status.shots_per_second * status.seconds_left)
+
+
+def publish_sweep(run: Run) -> None:
+    from shotmill import load, plot_rates
+    from shotmill_flows.tables import results_table
+
+    dataset = load(run.path)
+    dataset = dataset.isel(point=dataset.id.isin([point.id for point in run.plan.points]).values)
+    table = results_table(dataset.isel(point=slice(_MOST_ROWS)), width=1 << 30)
+    rest = f" (the first {_MOST_ROWS:,} points)" * (dataset.sizes["point"] > _MOST_ROWS)
+    publish(table, partial(plot_rates(dataset).savefig, dpi=100), f"{run.path.name}{rest}")
+
+
+def publish(table: Table, save_figure: Callable[[Path], object], title: str) -> None:
+    columns = {str(column.header): list(map(str, column.cells)) for column in table.columns}
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    create_table_artifact(rows, description=_plain(title))
+    with tempfile.TemporaryDirectory() as folder:
+        save_figure(image := Path(folder, "figure.png"))
+        address = f"data:image/png;base64,{base64.b64encode(image.read_bytes()).decode()}"
+    create_image_artifact(address, description=_plain(title))
+
+
+def _plain(text: str) -> str:
+    """Markdown that shows as this text."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(text.split()))

@@ -1,0 +1,201 @@
+"""Prefect's server in a child process, on the user's own Prefect database.
+
+It is started here because Prefect's launchers leave it open to any web page, block while it loads,
+and leave it running if its parent is killed. Run as a module, this file is that server.
+"""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address
+from typing import Any, Self
+from uuid import UUID
+
+import httpx
+from starlette.datastructures import URL, Headers
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from shotmill.errors import ShotmillError
+
+_STOP_SECONDS = 10
+_POLL_SECONDS = 0.1
+
+
+class PrefectServer:
+    """Starts loading when it is made, and stops when its block ends.
+
+    Given an `address`, it has the UI and runs schedules. Without, it only records runs.
+    """
+
+    def __init__(self, password: str | None, address: tuple[str, int] | None = None) -> None:
+        self._password, self._whole = password, address is not None
+        host, port = address or ("127.0.0.1", 0)
+        try:  # held here, so that the port is kept if the server has to start again
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            self._listener = socket.create_server((host, port), family=family)
+        except (OSError, OverflowError) as error:
+            raise ShotmillError(f"cannot listen on {host}, port {port}: {error}") from None
+        host = {"0.0.0.0": socket.gethostname(), "::": socket.gethostname()}.get(host, host)
+        self._port = self._listener.getsockname()[1]
+        self.url = str(httpx.URL(scheme="http", host=host, port=self._port, path="/api"))
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - closed in __exit__
+        self._start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.communicate(timeout=_STOP_SECONDS if self._serving else 0)
+        with self._process, self._log, self._listener:
+            self._process.kill()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Wait until the server is up, and point Prefect at it."""
+        from prefect.events.worker import EventsWorker
+        from prefect.logging.handlers import APILogWorker
+        from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+        self._wait()
+        settings = {PREFECT_API_URL: self.url, PREFECT_API_AUTH_STRING: self._password}
+        with temporary_settings({key: value for key, value in settings.items() if value}):
+            try:
+                yield
+            finally:
+                for sender in (EventsWorker, APILogWorker):
+                    sender.drain_all(timeout=_STOP_SECONDS)
+
+    def restart_if_dead(self) -> bool:
+        if self._process.poll() is None:
+            return False
+        self._process.communicate()
+        self._start()
+        self._wait()
+        return True
+
+    def _start(self) -> None:
+        password = {"PREFECT_SERVER_API_AUTH_STRING": self._password} if self._password else {}
+        self._serving, listener = False, self._listener.fileno()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(listener), *["whole"] * self._whole],
+            env={**os.environ, **password},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            pass_fds=[listener],
+            start_new_session=True,  # it must outlast Ctrl-C, to record how the flow ended
+        )
+
+    def _wait(self) -> None:
+        assert self._process.stdout is not None
+        if not self._process.stdout.readline():
+            self._log.seek(0)
+            cause = (self._log.read().strip().splitlines() or ["it was killed"])[-1]
+            raise ShotmillError(
+                f"Prefect's server did not start: {cause}\nIf its database is at fault, set "
+                "PREFECT_HOME to a new folder."
+            )
+        self._serving = True
+
+
+def configured_server() -> str | None:
+    """The server that PREFECT_API_URL, or the user's Prefect profile, names. It must answer."""
+    from prefect.client.orchestration import get_client
+    from prefect.settings import get_current_settings
+
+    if url := get_current_settings().api.url:
+        try:
+            with get_client(sync_client=True) as client:
+                client.request("POST", "/flows/count")
+        except httpx.HTTPError as error:
+            raise ShotmillError(
+                f"Prefect's server at {url} does not answer: {str(error).splitlines()[0]}. Start "
+                "it, set its password in PREFECT_API_AUTH_STRING, or unset PREFECT_API_URL."
+            ) from None
+    return url
+
+
+def await_task_runs(flow_run: UUID, count: int) -> None:
+    """A server records task runs some time after it hears of them, and forgets them if stopped."""
+    from prefect.client.orchestration import get_client
+
+    ended = {"state": {"type": {"any_": ["COMPLETED", "CANCELLED", "FAILED"]}}}
+    query = {"flow_runs": {"id": {"any_": [str(flow_run)]}}, "task_runs": ended}
+    recorded, deadline = 0, time.monotonic() + _STOP_SECONDS
+    with get_client(sync_client=True) as client:
+        while recorded < count and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            before, recorded = (
+                recorded,
+                client.request("POST", "/task_runs/count", json=query).json(),
+            )
+            if recorded > before:
+                deadline = time.monotonic() + _STOP_SECONDS
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _for_own_pages_only(app: ASGIApp, *, has_password: bool) -> ASGIApp:
+    """Refuse what a page from another origin sends. Without a password, also refuse any name but
+    loopback's, or such a page could have its own name point here, and pass as ours."""
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            headers = Headers(scope=scope)
+            host, origin = headers.get("host", ""), headers.get("origin")
+            foreign = origin is not None and origin.partition("://")[2] != host
+            if foreign or not (has_password or is_loopback(URL(f"//{host}").hostname or "")):
+                refusal = PlainTextResponse("Only this server's own pages may call it.", 403)
+                return await refusal(scope, receive, send)
+        return await app(scope, receive, send)
+
+    return guarded
+
+
+async def _serve(listener: socket.socket, whole: bool) -> None:
+    """Print a line once it is up, and serve until standard input closes."""
+    import filelock
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from prefect.settings import get_current_settings, temporary_settings
+
+    settings = get_current_settings()
+    with temporary_settings(
+        {
+            "server.ui.api_url": "/api",  # holds through any tunnel or proxy
+            "server.ui.static_directory": str(settings.home / "ui"),  # its own may be read-only
+            "server.ui.show_promotional_content": False,
+        }
+    ):
+        app = _for_own_pages_only(
+            create_app(ephemeral=not whole, final=True),
+            has_password=bool(settings.server.api.auth_string),
+        )
+        server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
+        with filelock.FileLock(settings.home / "shotmill-start.lock"):  # one migration at a time
+            serving = asyncio.create_task(server.serve([listener]))
+            while not server.started:
+                if (await asyncio.wait([serving], timeout=0.02))[0]:
+                    return
+        with suppress(BrokenPipeError):
+            print("serving", flush=True)
+        await asyncio.to_thread(sys.stdin.read)
+        server.should_exit = True
+        await serving
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), "whole" in sys.argv))

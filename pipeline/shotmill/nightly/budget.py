@@ -1,0 +1,28 @@
+"""Sharing a night among the points of several sweeps."""
+
+import heapq
+import time
+from collections.abc import Sequence
+
+from shotmill.engine.run import Run
+
+_TURN_SECONDS = (0.2, 600.0)  # the least and the most
+
+
+def share_time(runs: Sequence[Run], deadline: float) -> None:
+    """Give all the workers, in turns, to whichever unfinished point has had least of them, until
+    `deadline` on `time.monotonic`'s clock. So what a point does not need goes evenly to the rest.
+
+    Turns are long at first, since each costs a little, and shorten as the night ends. Points that
+    earlier nights gave least go first.
+    """
+    points = [(run, point) for run in runs for point in run.plan.points]
+    queue = [(0.0, run.status(point).seconds, index) for index, (run, point) in enumerate(points)]
+    heapq.heapify(queue)
+    least, most = _TURN_SECONDS
+    while queue and (began := time.monotonic()) < deadline:
+        turn = min(max((deadline - began) / (2 * len(queue)), least), most)
+        spent, earlier, index = heapq.heappop(queue)
+        run, point = points[index]
+        if not run.spend(point, turn).finished:
+            heapq.heappush(queue, (spent + time.monotonic() - began, earlier, index))

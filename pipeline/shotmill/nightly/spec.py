@@ -1,0 +1,93 @@
+"""The nightly job's TOML file, and the sweeps that it names."""
+
+from __future__ import annotations
+
+from collections import Counter
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, Field, model_validator
+
+from shotmill.bench.studies import StudyName
+from shotmill.engine.spec import Stop, Sweep, read_toml
+from shotmill.errors import ShotmillError, located
+from shotmill.problems.files import FilePath
+from shotmill.strict import OneOrMore, Strict
+
+
+class NightlyStop(Stop):
+    """Every limit is optional, and `max_seconds` is for each night."""
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        return self
+
+    def after(self, seconds: float) -> Stop:
+        total = self.max_seconds and self.max_seconds + seconds
+        return self.model_copy(update={"max_seconds": total})
+
+
+class NightlySweep(Sweep):
+    stop: NightlyStop = NightlyStop()
+
+
+class Check(Sweep):
+    """A sweep whose counts must come out the same every night."""
+
+    @model_validator(mode="after")
+    def _is_repeatable(self) -> Self:
+        if self.stop.max_seconds is not None:
+            raise ValueError("a check cannot have stop.max_seconds, which makes its counts vary")
+        return self
+
+
+def _cron(text: str) -> str:
+    try:
+        CronSim(text, datetime.now())
+    except CronSimError as error:
+        raise ValueError(f'{text!r} is not a cron line, such as "0 2 * * *": {error}') from None
+    return text
+
+
+def _time_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f'{name!r} is not a time zone, such as "Europe/Zurich"') from None
+    return name
+
+
+class Nightly(Strict):
+    cron: Annotated[str, AfterValidator(_cron)]
+    timezone: Annotated[str, AfterValidator(_time_zone)]
+    hours: Annotated[float, Field(gt=0, le=24 * 366)]
+    checks: OneOrMore[Path] | None = None
+    studies: OneOrMore[StudyName] | None = None
+    sweeps: OneOrMore[Path] | None = None
+    tolerance: Annotated[float, Field(gt=0, lt=1)] = 0.1
+
+    @model_validator(mode="after")
+    def _names_each_store_once(self) -> Self:
+        if not (self.checks or self.studies or self.sweeps):
+            raise ValueError("has nothing to run. Add checks, studies or sweeps.")
+        stores = Counter([*(self.studies or ()), *(path.stem for path in self.sweeps or ())])
+        if repeated := [name for name, count in stores.items() if count > 1]:
+            raise ValueError(f"two entries would be stored as {repeated[0]}.zarr. Rename one.")
+        return self
+
+    @classmethod
+    def from_file(cls, path: FilePath) -> Nightly:
+        """Its paths are made absolute, and every file that it names is read, to find mistakes."""
+        with located(path):
+            nightly, update = read_toml(path, cls), {}
+            for field, kind in (("checks", Check), ("sweeps", NightlySweep)):
+                files = [Path(path).absolute().parent / f for f in getattr(nightly, field) or ()]
+                for file in files:
+                    if not file.is_file():
+                        raise ShotmillError(f"{field}: {file} does not exist")
+                    kind.from_file(file)
+                update[field] = tuple(files) or None
+            return nightly.model_copy(update=update)
