@@ -28,6 +28,9 @@ def _listed(value: Any) -> Any:
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
 
 
+_ALIASES = {"d": "distance", "r": "rounds", "l": "ell", "ℓ": "ell"}  # too short to resemble them
+
+
 class Strict(BaseModel):
     """Frozen settings that refuse an unknown key, and suggest the nearest known one."""
 
@@ -38,7 +41,8 @@ class Strict(BaseModel):
     def _known_keys(cls, data: Any) -> Any:
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
-                nearest = get_close_matches(str(key).lower(), cls.model_fields, n=1)
+                typed = str(key).lower()
+                nearest = get_close_matches(_ALIASES.get(typed, typed), cls.model_fields, n=1)
                 known = f"The keys are {', '.join(cls.model_fields)}."
                 cure = f"Did you mean {nearest[0]!r}?" if nearest else known
                 raise ValueError(f"unknown key {key!r}. {cure}")

@@ -50,6 +50,17 @@ def test_a_point_ends_with_the_block_that_reaches_max_errors(cuts, random, max_e
     assert kept == list(range(0, book.shots, 97))[:100]
 
 
+def test_discards_are_the_shots_that_no_stage_saw_up_to_the_last_block_kept():
+    halved = batch(0, 4096)
+    halved.blocks.counts[:, tally.LAST_STAGE] //= 2
+    book = ledger(max_errors=2)
+    book.add(halved)
+    assert (book.shots, book.counts()["discards"]) == (112, 56)
+    resumed = ledger(book.counts(), max_shots=512)
+    resumed.add(batch(112, 512))
+    assert (resumed.shots, resumed.counts()["discards"]) == (512, 56)
+
+
 def test_a_point_cut_short_inside_its_last_block_finishes_that_block():
     cut = ledger(max_errors=2, max_shots=100)
     cut.add(batch(0, 100))

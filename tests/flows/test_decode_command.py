@@ -105,3 +105,24 @@ def test_public_shots_are_decoded_rightly(decode):
         *("--in", public_file("shots/stimbposd_bb72_p0.001.b8")),
     )
     assert result.stderr == "20 shots, 0 errors, 0 unconverged\n"
+
+
+@pytest.mark.parametrize("form", ["b8", "dets"])
+def test_public_shots_of_three_errors_give_each_its_observable(decode, form):
+    result = decode(
+        f"--in_format {form}",
+        *("--dem", public_file("dems/pymatching_three_errors.dem")),
+        *("--in", public_file(f"shots/pymatching_three_errors.{form}")),
+    )
+    assert result.stdout.split() == ["000", "100", "001", "010"]
+
+
+def test_public_shots_with_likely_and_undetectable_faults_fail_only_by_the_latter(decode):
+    result = decode(
+        "--in_format b8 --in_includes_appended_observables",
+        *("--circuit", public_file("circuits/pymatching_negative_weight_circuit.stim")),
+        *("--in", public_file("shots/pymatching_negative_weight_circuit_1000.b8")),
+    )
+    shots = np.fromfile(public_file("shots/pymatching_negative_weight_circuit_1000.b8"), np.uint8)
+    undetected = (np.bitwise_count(shots) % 2).sum()  # each detected fault flips L0 too
+    assert result.stderr == f"1,000 shots, {undetected} errors, 0 unconverged\n"

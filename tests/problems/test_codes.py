@@ -3,7 +3,7 @@ import pytest
 import stim
 
 from shotmill import Model, ShotmillError, memory_circuit
-from shotmill.problems.codes import BICYCLE_CODES
+from shotmill.problems.codes import BICYCLE_CODES, bicycle_circuit
 from support import built_in, dem_model, public_file
 
 
@@ -16,7 +16,7 @@ def test_bicycle_codes_have_their_published_sizes(code, n, k, basis):
     model = built_in(code, 0.001, basis=basis, rounds=2)  # Stim checks that it is deterministic
     assert (model.num_detectors, model.num_observables) == (2 * n, k)
     assert len(model.basis_detectors) == 3 * n // 2
-    x, z = (BICYCLE_CODES[code].check_matrix(each).astype(int) for each in "XZ")
+    x, z = (BICYCLE_CODES[code].code.check_matrix(each).toarray() for each in "XZ")
     assert not (x @ z.T % 2).any()
 
 
@@ -24,6 +24,60 @@ def test_the_gross_code_has_the_published_graph():
     model = built_in("bb144", 0.003)
     assert (*model.checks.shape, model.checks.nnz) == (1728, 67_752, 391_320)
     assert (*model.basis_model.checks.shape, model.basis_model.checks.nnz) == (936, 8784, 30_672)
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "fingerprint"),
+    [
+        ("bb72", {}, "ba2f0ebd3ace41ab"),
+        ("bb90", {"basis": "X", "rounds": 2}, "11ea41ec24ddf9ec"),
+        ("surface", {"distance": 3}, "e091bcf480750d0b"),
+    ],
+)
+def test_built_in_models_are_those_that_released_stores_resume_on(code, options, fingerprint):
+    assert built_in(code, 0.003, **options).fingerprint.startswith(fingerprint)
+
+
+@pytest.mark.parametrize("a", ["x^3+y+y^2", "X³ + Y + Y²", "x**9+y^{-5} + y*y", "x^3y^0+y^(1)+yy"])
+def test_a_polynomial_means_the_same_however_it_is_written(a):
+    circuit = bicycle_circuit(6, 6, a, "y^3+x+x^2", 0.003, rounds=2)
+    assert circuit == memory_circuit("bb72", 0.003, rounds=2)
+
+
+@pytest.mark.parametrize("basis", ["X", "Z"])
+@pytest.mark.parametrize(
+    ("ell", "m", "a", "b", "k"),
+    [
+        (3, 3, "x+1+y", "x+1+xy^2", 4),
+        (4, 4, "1+x", "1+y", 2),  # the toric code
+        (24, 1, "1+x^2+x^8+x^15", "1+x^2+x^12+x^17", 6),  # [[48,6,8]], arXiv:1904.02703
+        (63, 1, "1+x+x^14+x^16+x^22", "1+x^3+x^13+x^20+x^42", 28),  # [[126,28,8]], likewise
+        (7, 1, "1+x+x^3", "1+x^2+x^3+x^4", 6),  # B is (1 + x)·A, so k is twice A's degree
+    ],
+)
+def test_bicycle_codes_of_any_weight_have_a_valid_cycle(ell, m, a, b, k, basis):
+    circuit = bicycle_circuit(ell, m, a, b, 0.001, rounds=2, basis=basis)
+    assert Model.from_circuit(circuit).num_observables == k  # Stim checks that it is deterministic
+    for layer in str(circuit).split("TICK"):
+        busy = [q for line in layer.splitlines() if "CX" in line for q in line.split()[1:]]
+        assert len(busy) == len(set(busy))
+
+
+@pytest.mark.parametrize(
+    ("ell", "a", "message"),
+    [
+        (6, "x^3+z", "has the term 'z'"),
+        (6, "x3+y", "has the term 'x3'"),
+        (6, "x-1", "has the term 'x-1'"),
+        (6, "x+", "has the term ''"),
+        (6, "x+x^7", r"x and x\^7 are equal"),
+        (6, "x", "no logical qubit"),
+        (10**12, "x+y", "12,000,000,000,000 qubits, and the limit is 50,000"),
+    ],
+)
+def test_a_bad_bicycle_code_is_refused(ell, a, message):
+    with pytest.raises(ShotmillError, match=message):
+        bicycle_circuit(ell, 6, a, "y^3+x+x^2", 0.001, rounds=1)
 
 
 def test_the_built_in_noise_is_that_of_ibms_circuit():
@@ -43,6 +97,7 @@ def test_the_built_in_noise_is_that_of_ibms_circuit():
         ("surface", {}, "needs a distance"),
         ("bb72", {"distance": 5}, "has distance 6"),
         ("bb73", {}, "must be one of"),
+        ("bb72", {"noise": "sd6"}, "must be uniform or si1000"),
     ],
 )
 def test_what_a_code_lacks_is_refused(code, options, message):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shotmill.decoding import bits
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.baseline import BaselineRecipe
 from shotmill.decoding.chain import Recipe, parts
@@ -21,16 +23,18 @@ FAILED_SHOTS_KEPT = 100
 
 @dataclass(frozen=True)
 class Job:
-    """What a worker is sent for a point."""
+    """What a worker is sent for a point. It discards shots that fire a `postselected` detector."""
 
     source: ShotSource
     recipe: Recipe | BaselineRecipe
+    postselected: Sequence[int] = ()
 
     @classmethod
     def of(cls, model: Model, settings: Settings | Sinter, seed: int) -> Job:
+        source, postselected = shot_source(model, seed), model.postselected.tolist()
         if isinstance(settings, Sinter):
-            return cls(shot_source(model, seed), BaselineRecipe.of(model, settings))
-        return cls(shot_source(model, seed), Recipe.of(model, settings))
+            return cls(source, BaselineRecipe.of(model, settings), postselected)
+        return cls(source, Recipe.of(model, settings), postselected)
 
 
 class BlockCounts(NamedTuple):
@@ -42,6 +46,10 @@ class Experiment:
     def __init__(self, job: Job, backend: Backend) -> None:
         self._backend, self._recipe = backend, job.recipe
         self._sample = job.source.sampler(backend)
+        self._postselected = None  # or a row of words, with those detectors' bits set
+        if job.postselected:
+            mask = np.isin(np.arange(job.recipe.num_detectors), job.postselected)
+            self._postselected = backend.xp.asarray(bits.pack(mask[None]))
         self._build()
         self.num_edges = job.recipe.num_edges
         self.seconds = 0.0  # for its user to keep: how long it has run
@@ -66,11 +74,15 @@ class Experiment:
         for part in parts(last - first, self._chain.shot_bytes, backend):
             start, count = first + part.start, part.stop - part.start
             events, truth = split_row(self._sample(start, count), self._recipe.num_detectors)
+            within, kept = xp.asarray(np.clip(bounds - start, 0, count)), None
+            if self._postselected is not None:
+                kept = xp.flatnonzero(~(events & self._postselected).any(axis=1))
+                events, truth, within = events[kept], truth[kept], xp.searchsorted(kept, within)
             answers, stages = self._chain.decode(events)
-            within = xp.asarray(np.clip(bounds - start, 0, count))
             failed = backend.tally(answers, stages, truth, within, counts)
             if room := FAILED_SHOTS_KEPT - len(failed_shots):
-                found = backend.to_host(xp.flatnonzero(failed)[:room])
+                rows = xp.flatnonzero(failed)[:room]
+                found = backend.to_host(rows if kept is None else kept[rows])
                 failed_shots = np.append(failed_shots, start + found)
-            del events, truth, answers, stages, failed  # the next part reuses their memory
+            del events, truth, answers, stages, failed, kept  # the next part reuses their memory
         return BlockCounts(backend.to_host(counts).copy(), failed_shots)

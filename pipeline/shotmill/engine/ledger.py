@@ -46,6 +46,7 @@ _FAILURES = [schema.FAILED_SHOTS.counter(index) for index in range(FAILED_SHOTS_
 def counter_names(settings: Settings | Sinter, observables: int) -> list[str]:
     return [
         schema.SHOTS.name,
+        schema.DISCARDS.name,
         schema.MICROSECONDS.name,
         *_columns(settings, observables),
         *_FAILURES,
@@ -60,6 +61,7 @@ class Ledger:
     ) -> None:
         self.stop = stop
         self.shots = stored.get(schema.SHOTS.name, 0)
+        self.discards = stored.get(schema.DISCARDS.name, 0)
         self.seconds = stored.get(schema.MICROSECONDS.name, 0) / 1e6
         self._settings, self._observables = settings, observables
         self._totals = np.zeros(tally.OBSERVABLE_ERRORS + observables, np.int64)
@@ -96,6 +98,7 @@ class Ledger:
         columns = _columns(self._settings, self._observables)
         return {
             schema.SHOTS.name: self.shots,
+            schema.DISCARDS.name: self.discards,
             schema.MICROSECONDS.name: round(self.seconds * 1e6),
             **{name: int(self._totals[column]) for name, column in columns.items()},
             **dict(zip(_FAILURES, self._failed_shots, strict=False)),
@@ -109,6 +112,7 @@ class Ledger:
         self.shots = int(block_edges(batch.start, batch.stop)[len(counts)])
         self.seconds += batch.seconds * (self.shots - batch.start) / (batch.stop - batch.start)
 
+        self.discards += tally.discards(counts, self.shots - batch.start)
         added = counts.sum(axis=0)
         stages = slice(tally.LAST_STAGE, tally.HISTOGRAM)
         added[stages] = np.cumsum(added[stages][::-1])[::-1]  # from "ended in" to "reached"

@@ -26,6 +26,7 @@ class Replay:
         faults: bool (shots, faults). None where shots are drawn from the circuit, not the model.
         events: bool (shots, detectors).
         observables: bool (shots, observables). The true flips.
+        discarded: bool (shots,). Whether postselection threw the shot away.
         model: The point's model, whose columns `faults` refers to.
         settings: The point's decoder. `Decoder(model, settings)` makes the same mistakes again.
     """
@@ -36,6 +37,10 @@ class Replay:
     observables: NDArray[np.bool_]
     model: Model
     settings: Settings | Sinter
+
+    @property
+    def discarded(self) -> NDArray[np.bool_]:
+        return np.asarray(self.events[:, self.model.postselected].any(axis=1))
 
 
 def replay(

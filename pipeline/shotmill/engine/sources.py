@@ -5,66 +5,133 @@ from __future__ import annotations
 import glob
 import math
 import os
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
 from shotmill.errors import ShotmillError, located
-from shotmill.problems.codes import MAX_P, Basis, Code, Noise
+from shotmill.problems.codes import Code
+from shotmill.problems.css import Basis, CssNoise
+from shotmill.problems.labels import KNOWN, Value, standard_names
+from shotmill.problems.model import FourthCoordinate
+from shotmill.problems.noise import MAX_P, Noise
 from shotmill.strict import Count, OneOrMore, Strict
 
 MAX_ROUNDS = 100_000
+
+_Strength = Annotated[float, Field(ge=0, le=MAX_P)]
+_Rounds = Annotated[Count, Field(ge=1, le=MAX_ROUNDS)]
+_Path = Annotated[str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)]
 
 
 class Source(Strict):
     """What a sweep needs to know of an entry before any file is read."""
 
+    marks: ClassVar[tuple[str, ...]]  # the keys that only this kind has
+    axes: ClassVar[tuple[str, ...]]  # those whose lists multiply into a grid
+    file_keys: ClassVar[tuple[str, ...]] = ()  # those that name one file each
+
+    labels: dict[str, Value] = Field(
+        default={}, description="Labels for the results, such as the rounds in a file's circuit."
+    )
+    postselect: OneOrMore[Annotated[Count, Field(ge=0)]] | FourthCoordinate | None = Field(
+        default=None,
+        description="Discard shots that fire these detectors, given by index, or those whose "
+        "fourth coordinate is not 0.",
+    )
+
+    @field_validator("labels")
+    @classmethod
+    def _labels_fit(cls, labels: dict[str, Value]) -> dict[str, Value]:
+        for key, value in standard_names(labels)[1].items():
+            if key in KNOWN:
+                raise ValueError(f"{key} is {value!r}, but must be {KNOWN[key].wanted}")
+        return labels
+
+    @property
+    def grid(self) -> dict[str, tuple[Any, ...]]:
+        """The values along each axis that is in use."""
+        return {key: values for key in self.axes if (values := getattr(self, key))}
+
     @property
     def size(self) -> int:
         """How many problems it stands for."""
-        raise NotImplementedError
+        return math.prod(map(len, self.grid.values()))
 
     def within(self, folder: Path) -> Self:
         """The same entry, with its patterns expanded and its paths made absolute from `folder`."""
-        return self
+        paths = {}
+        for key, name in self._files().items():
+            if not (path := folder / os.path.expanduser(name)).is_file():  # noqa: PTH111
+                raise ShotmillError(f"{key}: {path} is not a file. Check the path.")
+            paths[key] = str(path.absolute())
+        return self.model_copy(update=paths)
 
     def named_paths(self) -> tuple[str, ...]:
         """Every path or pattern in it. No other file is read, which `shotmill serve` relies on."""
-        return ()
+        return tuple(self._files().values())
+
+    def _files(self) -> dict[str, str]:
+        return {key: name for key in self.file_keys if (name := getattr(self, key)) is not None}
 
 
 class BuiltIn(Source):
     """Memory experiments of built-in codes. Lists multiply into a grid."""
 
+    marks = ("code",)
+    axes = ("code", "distance", "rounds", "basis", "noise", "p")
+
     code: OneOrMore[Code] = Field(description="The codes.")
-    p: OneOrMore[Annotated[float, Field(ge=0, le=MAX_P)]] = Field(
-        description="The strengths of the noise."
-    )
+    p: OneOrMore[_Strength] = Field(description="The strengths of the noise.")
     noise: OneOrMore[Noise] = Field(default=("uniform",), description="The noise models.")
     distance: OneOrMore[Count] | None = Field(
         default=None, description="The distances, for surface, color and repetition."
     )
-    rounds: OneOrMore[Annotated[Count, Field(ge=1, le=MAX_ROUNDS)]] | None = Field(
+    rounds: OneOrMore[_Rounds] | None = Field(
         default=None, description="Rounds of syndrome measurement. The default is the distance."
     )
     basis: OneOrMore[Basis] = Field(default=("Z",), description="The memory's bases.")
 
-    @property
-    def size(self) -> int:
-        return math.prod(len(values) for _, values in self if values)
+
+class Bicycle(Source):
+    """Memory experiments of any bivariate bicycle code. Lists multiply into a grid."""
+
+    marks = ("ell", "m", "a", "b")
+    axes = ("rounds", "basis", "noise", "p")
+
+    ell: Annotated[Count, Field(ge=1)] = Field(description="The order of x.")
+    m: Annotated[Count, Field(ge=1)] = Field(description="The order of y.")
+    a: str = Field(description="The polynomial A, such as x^3+y+y^2.")
+    b: str = Field(description="The polynomial B, such as y^3+x+x^2.")
+    rounds: OneOrMore[_Rounds] = Field(description="Rounds of syndrome measurement.")
+    p: OneOrMore[_Strength] = Field(description="The strengths of the noise.")
+    noise: OneOrMore[Noise] = Field(default=("uniform",), description="The noise models.")
+    basis: OneOrMore[Basis] = Field(default=("Z",), description="The memory's bases.")
 
 
 class Files(Source):
     """Stim circuits (`.stim`) and detector error models (`.dem`)."""
 
-    files: OneOrMore[str] = Field(
+    marks = ("files",)
+    axes = ("files", "noise", "p")
+
+    files: OneOrMore[_Path] = Field(
         description="Paths or patterns, such as circuits/*.stim, relative to the spec file."
     )
+    p: OneOrMore[_Strength] | None = Field(
+        default=None, description="The strengths of noise to add to noiseless circuits."
+    )
+    noise: OneOrMore[Noise] | None = Field(
+        default=None, description="The noise models that go with p, by default uniform."
+    )
 
-    @property
-    def size(self) -> int:
-        return len(self.files)
+    @model_validator(mode="after")
+    def _noise_has_a_strength(self) -> Self:
+        if self.noise and not self.p:
+            raise ValueError("has noise but no strength. Add p, such as p = [0.001, 0.002].")
+        return self
 
     def within(self, folder: Path) -> Self:
         with located("files"):
@@ -86,11 +153,69 @@ class Files(Source):
         return list(dict.fromkeys(path.absolute() for path in found))
 
 
-def _source(problems: Any) -> str:
-    keys = problems if isinstance(problems, dict) else getattr(problems, "__dict__", ())
-    return "Files" if {"files", "file"} & set(keys) else "BuiltIn"
+class Css(Source):
+    """Memory experiments of a CSS code, from its check matrices. Lists multiply into a grid."""
+
+    marks = file_keys = ("hx", "hz")
+    axes = ("rounds", "basis", "noise", "p")
+
+    hx: _Path = Field(description="The file of X checks, relative to the spec file.")
+    hz: _Path = Field(description="The file of Z checks.")
+    p: OneOrMore[_Strength] = Field(description="The strengths of the noise.")
+    noise: OneOrMore[CssNoise] = Field(default=("code_capacity",), description="The noise models.")
+    rounds: OneOrMore[_Rounds] | None = Field(
+        default=None, description="Noisy rounds of measurement, for phenomenological noise."
+    )
+    basis: OneOrMore[Basis] = Field(default=("Z",), description="The memory's bases.")
+
+    @model_validator(mode="after")
+    def _rounds_suit_the_noise(self) -> Self:
+        if "phenomenological" in self.noise and not self.rounds:
+            raise ValueError("phenomenological noise needs rounds. The code's distance is usual.")
+        if "phenomenological" not in self.noise and set(self.rounds or ()) - {1}:
+            raise ValueError('code_capacity has one round. Add noise = "phenomenological".')
+        return self
+
+
+class Matrices(Source):
+    """A model given as matrices, with a column for each fault."""
+
+    marks = file_keys = ("checks", "observables", "priors")
+    axes = ("p",)
+
+    checks: _Path = Field(description="The file of detectors' rows, relative to the spec file.")
+    observables: _Path = Field(description="The file of observables' rows.")
+    priors: _Path | None = Field(default=None, description="The file of faults' probabilities.")
+    p: OneOrMore[Annotated[float, Field(ge=0, le=1)]] | None = Field(
+        default=None, description="In place of priors, probabilities that all faults share."
+    )
+
+    @model_validator(mode="after")
+    def _has_probabilities(self) -> Self:
+        if (self.priors is None) == (self.p is None):
+            raise ValueError("needs either priors, a file, or p, a probability for every fault")
+        return self
+
+
+def _kind(entry: Any) -> str:
+    """The kind whose marks the entry comes nearest to, so that a misspelt one is still known."""
+    kinds: list[type[Source]] = [BuiltIn, Bicycle, Files, Css, Matrices]
+    if not isinstance(entry, dict):
+        return next((kind for kind in kinds if isinstance(entry, kind)), BuiltIn).__name__
+    keys = [str(key).lower() for key in entry]
+
+    def likeness(kind: type[Source]) -> tuple[int, int]:
+        exact = sum(key in kind.marks for key in keys)
+        return exact, sum(bool(get_close_matches(key, kind.marks)) for key in keys)
+
+    return max(kinds, key=likeness).__name__
 
 
 Problems = Annotated[
-    Annotated[BuiltIn, Tag("BuiltIn")] | Annotated[Files, Tag("Files")], Discriminator(_source)
+    Annotated[BuiltIn, Tag("BuiltIn")]
+    | Annotated[Bicycle, Tag("Bicycle")]
+    | Annotated[Files, Tag("Files")]
+    | Annotated[Css, Tag("Css")]
+    | Annotated[Matrices, Tag("Matrices")],
+    Discriminator(_kind),
 ]

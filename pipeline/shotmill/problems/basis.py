@@ -10,7 +10,6 @@ import numpy as np
 import stim
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from shotmill.errors import ShotmillError
 from shotmill.problems.circuit_text import rewrite
@@ -22,6 +21,8 @@ _PROBE = 1e-7  # the probability of each substitute fault
 
 def find_basis_detectors(circuit: stim.Circuit) -> NDArray[np.int64]:
     """The indices of the detectors in the same basis as the circuit's observables."""
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
     detectors = circuit.num_detectors
     if not circuit.num_observables:
         raise ShotmillError(

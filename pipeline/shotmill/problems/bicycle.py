@@ -1,6 +1,7 @@
 """Bivariate bicycle codes and their syndrome cycle (Bravyi et al., arXiv:2308.07915)."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +9,15 @@ import numpy as np
 import stim
 from numpy.typing import NDArray
 
-from shotmill.problems.css import logical_operators
+from shotmill.errors import ShotmillError, located
+from shotmill.problems.circuit_text import circuit_of, detector, gate, observable
+from shotmill.problems.css import MAX_QUBITS, logical_operators
+from shotmill.problems.matrices import BitMatrix, check_limit, from_entries
+from shotmill.problems.polynomials import Polynomial, parse_polynomial
 
-Monomial = tuple[int, int]  # the powers of x and y
+Order = tuple[int | None, ...]  # the neighbour that an ancilla meets in each step, if any
 
-# The neighbour that each ancilla meets in steps 0 to 6 of the cycle.
+# Steps 0 to 6 of the published cycle, which is for three terms in each polynomial.
 _X_ORDER = (None, 1, 4, 3, 5, 0, 2)
 _Z_ORDER = (3, 5, 0, 1, 2, 4, None)
 
@@ -23,12 +28,19 @@ class BicycleCode:
 
     ell: int
     m: int
-    a: tuple[Monomial, Monomial, Monomial]
-    b: tuple[Monomial, Monomial, Monomial]
-    distance: int
+    a: Polynomial
+    b: Polynomial
+
+    @classmethod
+    def parse(cls, ell: int, m: int, a: str, b: str) -> BicycleCode:
+        if min(ell, m) < 1:
+            raise ShotmillError(f"ell is {ell} and m is {m}, but both must be at least 1")
+        with located(f"the code with ell = {ell} and m = {m}"):
+            check_limit(2 * ell * m, MAX_QUBITS, "qubits")
+        return cls(ell, m, parse_polynomial(a, ell, m), parse_polynomial(b, ell, m))
 
     def neighbours(self, basis: str) -> NDArray[np.int64]:
-        """The six data qubits of each check of one basis, (ℓm, 6). Left qubits come first."""
+        """The data qubits of each check of one basis, (ℓm, terms). Left qubits come first."""
         left, right, sign = (self.a, self.b, 1) if basis == "X" else (self.b, self.a, -1)
         size = self.ell * self.m
         i, j = np.divmod(np.arange(size), self.m)
@@ -40,11 +52,10 @@ class BicycleCode:
             ]
         )
 
-    def check_matrix(self, basis: str) -> NDArray[np.bool_]:
-        size = self.ell * self.m
-        matrix = np.zeros((size, 2 * size), np.bool_)
-        np.put_along_axis(matrix, self.neighbours(basis), True, axis=1)
-        return matrix
+    def check_matrix(self, basis: str) -> BitMatrix:
+        qubits = self.neighbours(basis)
+        size, weight = qubits.shape
+        return from_entries(np.arange(size).repeat(weight), qubits.ravel(), (size, 2 * size))
 
     def memory(self, basis: str, rounds: int, p: float) -> stim.Circuit:
         """A memory experiment with noise `p` on every operation but the final readout."""
@@ -55,64 +66,60 @@ class BicycleCode:
         results = {"Z": -2 * size, "X": -size}
         cycle = self._cycle(data, ancillas, p)
 
-        first = [_detector([results[basis] + check]) for check in range(size)]
-        later = [_detector([result, result - 2 * size]) for result in range(-2 * size, 0)]
+        first = [detector([results[basis] + check]) for check in range(size)]
+        later = [detector([result, result - 2 * size]) for result in range(-2 * size, 0)]
         last = [
-            _detector([*(qubits - len(data)), results[basis] + check - len(data)])
+            detector([*(qubits - len(data)), results[basis] + check - len(data)])
             for check, qubits in enumerate(self.neighbours(basis))
         ]
         other = "X" if basis == "Z" else "Z"
         logicals = logical_operators(self.check_matrix(basis), self.check_matrix(other))
-        observables = [
-            f"OBSERVABLE_INCLUDE({index}) {_records(np.flatnonzero(logical) - len(data))}"
-            for index, logical in enumerate(logicals)
-        ]
+        observables = [observable(i, qubits - len(data)) for i, qubits in enumerate(logicals)]
         return (
-            _circuit(_prepare(basis, data, p), _prepare("Z", ancillas["Z"], p), *cycle, *first)
-            + _circuit(*cycle, *later) * (rounds - 1)
-            + _circuit(_gate(f"M{basis}", data), *last, *observables)
+            circuit_of(_prepare(basis, data, p), _prepare("Z", ancillas["Z"], p), *cycle, *first)
+            + circuit_of(*cycle, *later) * (rounds - 1)
+            + circuit_of(gate(f"M{basis}", data), *last, *observables)
+        )
+
+    def _orders(self) -> tuple[Order, Order]:
+        """Of the X and the Z ancillas. Both take B's terms in the middle, and a term of A that X
+        takes before those, Z takes after. So two checks meet all their shared qubits in the same
+        order, and neither disturbs the other."""
+        a, b = len(self.a), len(self.b)
+        if a == b == 3:
+            return _X_ORDER, _Z_ORDER
+        early, late = range((a - 1) // 2), range((a - 1) // 2, a)
+        rest = [None] * (len(late) - len(early))
+        return (
+            (*rest, *early, *range(a, a + b), *late),
+            (*(b + term for term in late), *range(b), *(b + term for term in early), *rest),
         )
 
     def _cycle(self, data: NDArray[Any], ancillas: dict[str, NDArray[Any]], p: float) -> list[str]:
         lines = [_prepare("X", ancillas["X"], p)]
-        for x_step, z_step in zip(_X_ORDER, _Z_ORDER, strict=True):
+        steps = list(zip(*self._orders(), strict=True))
+        for step, (x_step, z_step) in enumerate(steps, 1):
             pairs = []
             if x_step is not None:
                 pairs.append(np.column_stack([ancillas["X"], self.neighbours("X")[:, x_step]]))
             if z_step is not None:
                 pairs.append(np.column_stack([self.neighbours("Z")[:, z_step], ancillas["Z"]]))
             busy = np.concatenate(pairs).ravel()
-            lines += [_gate("CX", busy), _gate(f"DEPOLARIZE2({p!r})", busy)]
+            lines += [gate("CX", busy), gate(f"DEPOLARIZE2({p!r})", busy)]
             if len(idle := np.setdiff1d(data, busy)):
-                lines.append(_gate(f"DEPOLARIZE1({p!r})", idle))
-            if z_step is None:
-                lines.append(_gate(f"MZ({p!r})", ancillas["Z"]))
+                lines.append(gate(f"DEPOLARIZE1({p!r})", idle))
+            if step == len(steps):
+                lines.append(gate(f"MZ({p!r})", ancillas["Z"]))
             lines.append("TICK")
         return [
             *lines,
-            _gate(f"MX({p!r})", ancillas["X"]),
+            gate(f"MX({p!r})", ancillas["X"]),
             _prepare("Z", ancillas["Z"], p),
-            _gate(f"DEPOLARIZE1({p!r})", data),
+            gate(f"DEPOLARIZE1({p!r})", data),
             "TICK",
         ]
 
 
-def _circuit(*lines: str) -> stim.Circuit:
-    return stim.Circuit("\n".join(lines))
-
-
-def _gate(name: str, qubits: Iterable[int]) -> str:
-    return f"{name} {' '.join(map(str, qubits))}"
-
-
 def _prepare(basis: str, qubits: NDArray[Any], p: float) -> str:
     flip = "X_ERROR" if basis == "Z" else "Z_ERROR"
-    return f"{_gate(f'R{basis}', qubits)}\n{_gate(f'{flip}({p!r})', qubits)}"
-
-
-def _records(offsets: Iterable[int]) -> str:
-    return " ".join(f"rec[{offset}]" for offset in offsets)
-
-
-def _detector(offsets: Iterable[int]) -> str:
-    return f"DETECTOR {_records(offsets)}"
+    return f"{gate(f'R{basis}', qubits)}\n{gate(f'{flip}({p!r})', qubits)}"

@@ -1,26 +1,32 @@
 """The built-in codes, as memory circuits with noise."""
 
-from typing import Literal, get_args
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple, get_args
 
 import stim
 
 from shotmill.errors import ShotmillError
 from shotmill.problems.bicycle import BicycleCode
+from shotmill.problems.css import Basis, check_memory
+from shotmill.problems.noise import Noise, add_noise, check_noise
 
 Code = Literal["bb72", "bb90", "bb108", "bb144", "bb288", "surface", "color", "repetition"]
-Basis = Literal["X", "Z"]
-Noise = Literal["uniform"]
 
-MAX_P = 0.5
 MAX_DISTANCE = 101
 
-_A, _B = ((3, 0), (0, 1), (0, 2)), ((0, 3), (1, 0), (2, 0))  # x³ + y + y², y³ + x + x²
+
+class _Published(NamedTuple):
+    code: BicycleCode
+    distance: int
+
+
 BICYCLE_CODES = {
-    "bb72": BicycleCode(6, 6, _A, _B, distance=6),
-    "bb90": BicycleCode(15, 3, ((9, 0), (0, 1), (0, 2)), ((0, 0), (2, 0), (7, 0)), distance=10),
-    "bb108": BicycleCode(9, 6, _A, _B, distance=10),
-    "bb144": BicycleCode(12, 6, _A, _B, distance=12),
-    "bb288": BicycleCode(12, 12, ((3, 0), (0, 2), (0, 7)), _B, distance=18),
+    "bb72": _Published(BicycleCode.parse(6, 6, "x^3+y+y^2", "y^3+x+x^2"), 6),
+    "bb90": _Published(BicycleCode.parse(15, 3, "x^9+y+y^2", "1+x^2+x^7"), 10),
+    "bb108": _Published(BicycleCode.parse(9, 6, "x^3+y+y^2", "y^3+x+x^2"), 10),
+    "bb144": _Published(BicycleCode.parse(12, 6, "x^3+y+y^2", "y^3+x+x^2"), 12),
+    "bb288": _Published(BicycleCode.parse(12, 12, "x^3+y^2+y^7", "y^3+x+x^2"), 18),
 }
 _STIM_TASKS = {
     ("surface", "X"): "surface_code:rotated_memory_x",
@@ -48,11 +54,12 @@ def memory_circuit(
     code: Code,
     p: float,
     *,
+    noise: Noise = "uniform",
     basis: Basis = "Z",
     distance: int | None = None,
     rounds: int | None = None,
 ) -> stim.Circuit:
-    """The memory experiment of a built-in code, with uniform circuit noise of strength `p`.
+    """The memory experiment of a built-in code, with circuit noise of strength `p`.
 
     `distance` is for `surface`, `color` and `repetition`. `rounds` defaults to the distance.
 
@@ -62,14 +69,49 @@ def memory_circuit(
     """
     if code not in get_args(Code):
         raise ShotmillError(f"code is {code!r}, but must be one of {', '.join(get_args(Code))}")
-    if not 0 <= p <= MAX_P:
-        raise ShotmillError(f"p is {p}, but must be from 0 to {MAX_P}")
     distance = code_distance(code, distance)
     rounds = distance if rounds is None else rounds
-    if rounds < 1:
-        raise ShotmillError(f"rounds is {rounds}, but must be at least 1")
-    if code in BICYCLE_CODES and basis in get_args(Basis):
-        return BICYCLE_CODES[code].memory(basis, rounds, float(p))
+    if code in BICYCLE_CODES:
+        return _noisy(BICYCLE_CODES[code].code.memory, basis, rounds, noise, p)
+    return _noisy(partial(_stim_memory, code, distance), basis, rounds, noise, p)
+
+
+def bicycle_circuit(
+    ell: int,
+    m: int,
+    a: str,
+    b: str,
+    p: float,
+    *,
+    rounds: int,
+    noise: Noise = "uniform",
+    basis: Basis = "Z",
+) -> stim.Circuit:
+    """The memory experiment of any bivariate bicycle code, made as the built-in ones are.
+
+    Example:
+        >>> bicycle_circuit(3, 3, "x + 1 + y", "x + 1 + xy^2", 0.001, rounds=3).num_observables
+        4
+    """
+    return _noisy(BicycleCode.parse(ell, m, a, b).memory, basis, rounds, noise, p)
+
+
+def _noisy(
+    memory: Callable[[Basis, int, float], stim.Circuit],
+    basis: Basis,
+    rounds: int,
+    noise: Noise,
+    p: float,
+) -> stim.Circuit:
+    """`memory` makes a family's circuit with the uniform noise that it is published with."""
+    check_noise(noise, p)
+    check_memory(basis, rounds)
+    if noise == "uniform":
+        return memory(basis, rounds, float(p))
+    return add_noise(memory(basis, rounds, 0.0).without_noise(), p, noise=noise)
+
+
+def _stim_memory(code: Code, distance: int, basis: Basis, rounds: int, p: float) -> stim.Circuit:
     if (code, basis) not in _STIM_TASKS:
         raise ShotmillError(f'{code} has no memory in basis "{basis}". Use basis = "Z".')
     try:

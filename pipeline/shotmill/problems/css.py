@@ -1,37 +1,145 @@
-"""Linear algebra for CSS codes."""
+"""CSS codes from their check matrices: logical operators, and memories with no circuit noise."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any, Literal, get_args
 
 import numpy as np
+import stim
 from numpy.typing import NDArray
 
-Bits = NDArray[np.bool_]
+from shotmill.errors import ShotmillError, located
+from shotmill.problems.circuit_text import circuit_of, detector, gate, observable
+from shotmill.problems.matrices import BitMatrix, check_limit
+from shotmill.problems.matrix_files import as_bit_matrix
+from shotmill.problems.noise import check_strength
+
+Basis = Literal["X", "Z"]
+CssNoise = Literal["code_capacity", "phenomenological"]
+
+MAX_QUBITS = 50_000
+
+_ROWS_AT_ONCE = 256  # of H_X, whose overlaps with every row of H_Z are held
 
 
-def logical_operators(own_checks: Bits, other_checks: Bits) -> Bits:
-    """A basis of the operators that commute with `other_checks` and are not stabilisers."""
-    commuting = _kernel(other_checks)
-    independent = _row_reduce(np.vstack([own_checks, commuting]).T)[1]
-    return commuting[independent[independent >= len(own_checks)] - len(own_checks)]
+def css_circuit(
+    hx: Any,
+    hz: Any,
+    p: float,
+    *,
+    noise: CssNoise = "code_capacity",
+    basis: Basis = "Z",
+    rounds: int = 1,
+) -> stim.Circuit:
+    """The memory experiment of a CSS code, with each check measured in one step.
+
+    Args:
+        hx: The X checks, (checks, qubits): dense or sparse zeros and ones, or a file.
+        hz: The Z checks, likewise.
+        p: The probability that a qubit is depolarised before a round.
+        noise: "code_capacity" has one round, measured perfectly. In "phenomenological", each
+            result is wrong with probability `p`, and a perfect round follows the last.
+        basis: The logical operators that are kept.
+        rounds: How many noisy rounds there are.
+
+    Example:
+        >>> css_circuit([[1, 1, 1, 1]], [[1, 1, 1, 1]], 0.01).num_observables
+        2
+    """
+    if noise not in get_args(CssNoise):
+        raise ShotmillError(f"noise is {noise!r}, but must be {' or '.join(get_args(CssNoise))}")
+    if noise == "code_capacity" and rounds != 1:
+        raise ShotmillError(
+            f'code_capacity has one round, not {rounds}. Use noise = "phenomenological".'
+        )
+    check_strength(p)
+    check_memory(basis, rounds)
+    checks = {"X": as_bit_matrix(hx, "hx"), "Z": as_bit_matrix(hz, "hz")}
+    _check_pair(checks["X"], checks["Z"])
+    logicals = logical_operators(checks[basis], checks["X" if basis == "Z" else "Z"])
+
+    data = range(checks[basis].shape[1])
+    products = [
+        "*".join(f"{pauli}{qubit}" for qubit in qubits)
+        for pauli, matrix in checks.items()
+        for qubits in _supports(matrix)
+        if len(qubits)
+    ]
+    changes = [detector([result, result - len(products)]) for result in range(-len(products), 0)]
+    perfect, depolarise = gate("MPP", products), gate(f"DEPOLARIZE1({float(p)!r})", data)
+    circuit = circuit_of(gate(f"R{basis}", data), perfect)
+    if noise == "phenomenological":
+        circuit += circuit_of(depolarise, gate(f"MPP({float(p)!r})", products), *changes) * rounds
+    else:
+        circuit += circuit_of(depolarise)
+    observables = [observable(i, qubits - len(data)) for i, qubits in enumerate(logicals)]
+    return circuit + circuit_of(perfect, *changes, gate(f"M{basis}", data), *observables)
 
 
-def _kernel(matrix: Bits) -> Bits:
-    reduced, pivots = _row_reduce(matrix)
-    free = np.setdiff1d(np.arange(matrix.shape[1]), pivots)
-    kernel = np.zeros((len(free), matrix.shape[1]), np.bool_)
-    kernel[np.arange(len(free)), free] = True
-    kernel[:, pivots] = reduced[:, free].T
-    return kernel
+def check_memory(basis: str, rounds: int) -> None:
+    if basis not in get_args(Basis):
+        raise ShotmillError(f'basis is {basis!r}, but must be "X" or "Z"')
+    if rounds < 1:
+        raise ShotmillError(f"rounds is {rounds}, but must be at least 1")
 
 
-def _row_reduce(matrix: Bits) -> tuple[Bits, NDArray[np.int64]]:
-    """The non-zero rows of the reduced row echelon form, and their pivot columns."""
-    rows = matrix.copy()
-    pivots: list[int] = []
-    for column in range(rows.shape[1]):
-        rank = len(pivots)
-        if len(below := rank + np.flatnonzero(rows[rank:, column])):
-            pivot_row = rows[below[0]].copy()
-            rows[below[0]] = rows[rank]
-            rows[rows[:, column]] ^= pivot_row
-            rows[rank] = pivot_row
-            pivots.append(column)
-    return rows[: len(pivots)], np.array(pivots, np.int64)
+def logical_operators(own_checks: BitMatrix, other_checks: BitMatrix) -> list[NDArray[np.int64]]:
+    """A basis of the operators that commute with `other_checks` and are not stabilisers, each as
+    the qubits that it acts on. Built-in models' fingerprints depend on which basis this is."""
+    # There is one commuting operator for each last qubit that one can have. Those that end where
+    # no stabiliser does are independent of the stabilisers, and are all that is needed.
+    ends = {rest.bit_length() for rest, _ in _eliminate(_as_integers(own_checks))}
+    commuting = (qubits for rest, qubits in _eliminate(_as_integers(other_checks.T)) if not rest)
+    logicals = [qubits for qubits in commuting if qubits.bit_length() not in ends]
+    if not logicals:
+        raise ShotmillError(
+            f"the code has no logical qubit: its checks fix all {own_checks.shape[1]} of its "
+            "qubits. Check what defines it."
+        )
+    size = own_checks.shape[1] // 8 + 1
+    rows = (np.frombuffer(logical.to_bytes(size, "little"), np.uint8) for logical in logicals)
+    return [np.flatnonzero(np.unpackbits(row, bitorder="little")) for row in rows]
+
+
+def _check_pair(hx: BitMatrix, hz: BitMatrix) -> None:
+    if hx.shape[1] != hz.shape[1]:
+        raise ShotmillError(
+            f"hx has {hx.shape[1]} columns and hz has {hz.shape[1]}, but both need one for each "
+            "qubit. Check that they are of one code, with a row for each check."
+        )
+    with located("the code"):
+        check_limit(hx.shape[1], MAX_QUBITS, "qubits")
+        check_limit(max(hx.shape[0], hz.shape[0]), MAX_QUBITS, "checks in one basis")
+    rows = hx.tocsr()
+    for first in range(0, hx.shape[0], _ROWS_AT_ONCE):
+        overlaps = (rows[first : first + _ROWS_AT_ONCE] @ hz.T).tocoo()
+        if len(odd := np.flatnonzero(overlaps.data % 2)):
+            raise ShotmillError(
+                f"row {first + overlaps.row[odd[0]]} of hx and row {overlaps.col[odd[0]]} of hz, "
+                "counted from 0, share an odd number of qubits, so they do not commute. Check "
+                "that they are the X and Z checks of one CSS code."
+            )
+
+
+def _supports(matrix: BitMatrix) -> Iterator[list[int]]:
+    rows = matrix.tocsr()
+    return (rows.indices[start:stop].tolist() for start, stop in pairwise(rows.indptr))
+
+
+def _as_integers(matrix: BitMatrix) -> Iterator[int]:
+    """A row each. Python adds such vectors a word at a time, and skips their leading zeros."""
+    return (sum(1 << column for column in columns) for columns in _supports(matrix))
+
+
+def _eliminate(vectors: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """What is left of each vector once earlier ones have cleared its top bit for as long as they
+    can, and a bit for each vector in that sum."""
+    reduced: dict[int, tuple[int, int]] = {}  # by top bit
+    for index, vector in enumerate(vectors):
+        parts = 1 << index
+        while (top := vector.bit_length()) in reduced:
+            other, others_parts = reduced[top]
+            vector, parts = vector ^ other, parts ^ others_parts
+        if vector:
+            reduced[top] = vector, parts
+        yield vector, parts

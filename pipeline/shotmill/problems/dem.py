@@ -1,26 +1,25 @@
 """From Stim's circuits and detector error models (DEMs) to matrices."""
 
+import re
+
 import numpy as np
 import stim
 from numpy.typing import NDArray
 
 from shotmill.errors import ShotmillError
-from shotmill.problems.matrices import BitMatrix, from_entries
+from shotmill.problems.matrices import MAX_DETECTORS, BitMatrix, check_limit, from_entries
 
-MAX_DETECTORS = 10_000_000
 MAX_OBSERVABLES = 100_000
 MAX_UNROLLED_SIZE = 100_000_000
 
 
-def check_size(source: stim.Circuit | stim.DetectorErrorModel) -> None:
+def check_size(source: stim.Circuit | stim.DetectorErrorModel, *, loops: bool = True) -> None:
     """Refuse what would exhaust memory, without unrolling its loops."""
-    for size, limit, what in (
-        (source.num_detectors, MAX_DETECTORS, "detectors"),
-        (source.num_observables, MAX_OBSERVABLES, "observables"),
-        (_unrolled_size(source), MAX_UNROLLED_SIZE, "instructions once its loops are unrolled"),
-    ):
-        if size > limit:
-            raise ShotmillError(f"has {size:,} {what}, and the limit is {limit:,}")
+    check_limit(source.num_detectors, MAX_DETECTORS, "detectors")
+    check_limit(source.num_observables, MAX_OBSERVABLES, "observables")
+    if loops:
+        what = "instructions once its loops are unrolled"
+        check_limit(_unrolled_size(source), MAX_UNROLLED_SIZE, what)
 
 
 def _unrolled_size(source: stim.Circuit | stim.DetectorErrorModel) -> int:
@@ -49,11 +48,13 @@ def read_faults(dem: stim.DetectorErrorModel) -> tuple[BitMatrix, NDArray[np.flo
 
     This reads the DEM's text, which is many times quicker than visiting Stim's objects.
     """
-    check_size(dem)
-    lines = str(dem.without_tags().flattened()).encode().splitlines()
-    errors = [line.removeprefix(b"error(").split(b")") for line in lines if line[:1] == b"e"]
-    priors = np.array([float(prior) for prior, _ in errors], np.float64)
-    targets = b"\n".join(targets for _, targets in errors)
+    dem = dem.without_tags()
+    lines = str(dem).encode()
+    check_size(dem, loops=b"repeat" in lines)
+    if b"repeat" in lines or b"shift" in lines:
+        lines = str(dem.flattened()).encode()
+    priors = np.array(list(map(float, re.findall(rb"error\(([^)]*)", lines))), np.float64)
+    targets = b"\n".join(re.findall(rb"error[^)]*\)(.*)", lines))
 
     text = np.frombuffer(targets, np.uint8)
     starts = np.flatnonzero((text == ord("D")) | (text == ord("L")))

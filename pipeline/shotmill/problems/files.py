@@ -1,6 +1,7 @@
-"""Reading users' text files."""
+"""Reading users' files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar
@@ -13,14 +14,24 @@ T = TypeVar("T")
 
 def parse_file(path: FilePath, parse: Callable[[str], T], kind: str) -> T:
     """Parse a UTF-8 file. `kind` says what it should have been, as in "a Stim circuit"."""
-    try:
+    with reading(kind):
         text = Path(path).read_text(encoding="utf-8-sig")
         if "\0" in text:  # Stim would take it for the end
             raise ValueError("it holds a NUL byte, so it is damaged or is not UTF-8")
         return parse(text)
+
+
+@contextmanager
+def reading(kind: str, *faults: type[Exception]) -> Iterator[None]:
+    """Say why a file is not `kind`. `faults` are what else its parser raises for a bad one."""
+    malformed: tuple[type[Exception], ...] = (ValueError, IndexError, OverflowError, *faults)
+    try:
+        yield
+    except ShotmillError:
+        raise
     except OSError as error:
         raise ShotmillError(f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ShotmillError("is not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, IndexError) as error:  # Stim raises either
+    except malformed as error:
         raise ShotmillError(f"is not {kind}: {error}") from None

@@ -7,9 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from shotmill.errors import ShotmillError
+from shotmill.errors import ShotmillError, located
 
 BitMatrix: TypeAlias = sparse.csc_array
+
+MAX_DETECTORS = 10_000_000
+MAX_FAULTS = 100_000_000
+
+
+def check_limit(size: int, limit: int, what: str) -> None:
+    if size > limit:
+        raise ShotmillError(f"has {size:,} {what}, and the limit is {limit:,}")
 
 
 def checked_bit_matrix(matrix: Any, name: str) -> BitMatrix:
@@ -20,6 +28,9 @@ def checked_bit_matrix(matrix: Any, name: str) -> BitMatrix:
         raise ShotmillError(f"{name} is not a matrix of numbers: {error}") from None
     if entries.ndim != 2:
         raise ShotmillError(f"{name} has shape {entries.shape}, but must have two dimensions")
+    with located(name):
+        check_limit(entries.shape[0], MAX_DETECTORS, "rows")
+        check_limit(entries.shape[1], MAX_FAULTS, "columns")
     entries.sum_duplicates()
     entries.eliminate_zeros()
     if len(bad := np.flatnonzero(entries.data != 1)):

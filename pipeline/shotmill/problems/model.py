@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from os import PathLike
+from typing import Any, Literal
 
 import numpy as np
 import stim
@@ -14,10 +15,13 @@ from scipy import sparse
 
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.basis import find_basis_detectors
-from shotmill.problems.circuit_text import exact_text
-from shotmill.problems.dem import analyse_circuit, check_size, read_faults
+from shotmill.problems.circuit_text import exact_text, read_circuit
+from shotmill.problems.dem import MAX_OBSERVABLES, analyse_circuit, check_size, read_faults
 from shotmill.problems.files import FilePath, parse_file
-from shotmill.problems.matrices import BitMatrix, checked_bit_matrix, checked_priors, merge_twins
+from shotmill.problems.matrices import BitMatrix, check_limit, checked_priors, merge_twins
+from shotmill.problems.matrix_files import as_bit_matrix, read_priors
+
+FourthCoordinate = Literal["fourth_coordinate"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +38,7 @@ class Model:
         dem: The DEM that it came from, if it has no circuit.
         sampled_circuit: The circuit's text, where the model only approximates the circuit and
             shots are therefore drawn from that.
+        postselected: int64, sorted. A sweep discards the shots that fire any of these detectors.
 
     Example:
         >>> model = Model.from_dem(stim.DetectorErrorModel("error(0.3) D0\\nerror(0.3) D0"))
@@ -47,13 +52,14 @@ class Model:
     circuit: stim.Circuit | None = None
     dem: stim.DetectorErrorModel | None = None
     sampled_circuit: str | None = None
+    postselected: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
     def from_circuit(cls, circuit: stim.Circuit | FilePath) -> Model:
         """The model of a noisy Stim circuit, or of a `.stim` file. Faults are as in `from_dem`."""
         if not isinstance(circuit, stim.Circuit):
             with located(circuit):
-                return cls.from_circuit(parse_file(circuit, stim.Circuit, "a Stim circuit"))
+                return cls.from_circuit(read_circuit(circuit))
         check_size(circuit)
         dem, exact = analyse_circuit(circuit)
         sampled = None if exact else exact_text(circuit)
@@ -74,29 +80,67 @@ class Model:
         return replace(cls._merged(*read_faults(dem), dem.num_detectors), dem=dem.copy())
 
     @classmethod
-    def from_matrices(cls, checks: Any, priors: ArrayLike, observables: Any = None) -> Model:
+    def from_matrices(
+        cls, checks: Any, priors: ArrayLike | FilePath, observables: Any = None
+    ) -> Model:
         """A model whose faults are the caller's columns, in the caller's order.
+
+        Each argument may be the path of a file that `read_matrix` knows.
 
         Args:
             checks: Dense or sparse zeros and ones, (detectors, faults).
             priors: A probability for each fault, or one for all.
             observables: Dense or sparse zeros and ones, (observables, faults).
         """
-        checks = checked_bit_matrix(checks, "checks")
+        checks = as_bit_matrix(checks, "checks")
         faults = checks.shape[1]
         if observables is None:
             observables = np.zeros((0, faults))
-        observables = checked_bit_matrix(observables, "observables")
+        observables = as_bit_matrix(observables, "observables")
         if observables.shape[1] != faults:
             raise ShotmillError(
                 f"observables has {observables.shape[1]} columns, but checks has {faults}"
             )
+        check_limit(observables.shape[0], MAX_OBSERVABLES, "observables")
+        if isinstance(priors, str | PathLike):
+            return cls(checks, observables, read_priors(priors, faults))
         return cls(checks, observables, checked_priors(priors, faults))
 
     @classmethod
     def _merged(cls, symptoms: BitMatrix, priors: NDArray[np.float64], detectors: int) -> Model:
         symptoms, priors = merge_twins(symptoms, priors)
         return cls(symptoms[:detectors], symptoms[detectors:], priors)
+
+    def postselect(self, detectors: ArrayLike | FourthCoordinate) -> Model:
+        """The same faults, with these detectors as `postselected`.
+
+        Args:
+            detectors: Their indices. Or, as in sinter, "fourth_coordinate" for those whose fourth
+                coordinate is not zero.
+        """
+        if isinstance(detectors, str) and detectors == "fourth_coordinate":
+            detectors = self._with_fourth_coordinate()
+        indices = np.unique(detectors)
+        if len(indices) and indices.dtype.kind not in "iu":
+            raise ShotmillError(
+                f'postselect is {detectors!r}, but must be indices or "fourth_coordinate"'
+            )
+        if len(bad := indices[(indices < 0) | (indices >= self.num_detectors)]):
+            raise ShotmillError(
+                f"postselect names detector {bad[0]}, but the model has {self.num_detectors} "
+                "detectors, counted from 0"
+            )
+        return replace(self, postselected=indices.astype(np.int64))
+
+    def _with_fourth_coordinate(self) -> list[int]:
+        source = self.dem if self.circuit is None else self.circuit
+        places = {} if source is None else source.get_detector_coordinates()
+        if not (marked := [detector for detector, place in places.items() if any(place[3:4])]):
+            raise ShotmillError(
+                "no detector has a fourth coordinate other than 0, so none would be postselected. "
+                "List the detectors' indices, or leave postselect out."
+            )
+        return marked
 
     @property
     def num_detectors(self) -> int:
@@ -145,6 +189,8 @@ class Model:
                 digest.update(np.asarray(part, "<i8").tobytes())
         if self.sampled_circuit is not None:
             digest.update(f"{stim.__version__}\n{self.sampled_circuit}".encode())
+        if len(self.postselected):
+            digest.update(b"postselected" + self.postselected.astype("<i8").tobytes())
         return digest.hexdigest()
 
     def __repr__(self) -> str:
