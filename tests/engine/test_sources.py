@@ -171,6 +171,14 @@ def test_noise_is_added_only_to_noiseless_circuits(tmp_path, name, text, message
         problem_of(tmp_path / name, p=0.001).build()
 
 
+def test_a_pattern_cannot_outgrow_the_limit_on_points(tmp_path):
+    for index in range(101):
+        (tmp_path / f"{index}.stim").touch()
+    entry = {"files": tmp_path / "*.stim", "p": [0.01] * 1000}
+    with pytest.raises(ShotmillError, match="101,000 problems"):
+        list_problems(Sweep(stop={"max_shots": 1}, problems=entry))
+
+
 def test_problems_in_released_stores_keep_their_names():
     built_in = '{"code":"bb72","p":0.003,"noise":"uniform","distance":6,"rounds":6,"basis":"Z"}'
     assert problem_from_json(built_in).name == "bb72 r=6 Z p=0.003"

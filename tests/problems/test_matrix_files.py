@@ -85,6 +85,7 @@ BAD = {
     "short.alist": (ALIST[:-12], "ends before"),
     "torn.alist": (ALIST.replace("1 2 4", "1 2 3"), "different matrices"),
     "ragged.txt": ("1 0\n1", "row 2 has 1 entries"),
+    "formula.csv": ("#N/A,0\n0,1", "'#N/A'"),
     "empty.txt": ("\n", "it is empty"),
     "gap.csv": ("1,,0\n0,,1", "row 1 has an empty cell"),
 }

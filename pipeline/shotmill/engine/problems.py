@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from shotmill.engine.sources import Bicycle, BuiltIn, Css, Files, Matrices, Source
-from shotmill.engine.spec import Sweep
+from shotmill.engine.spec import MAX_POINTS, Sweep
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.circuit_text import read_circuit
 from shotmill.problems.codes import (
@@ -25,6 +25,7 @@ from shotmill.problems.codes import (
 )
 from shotmill.problems.css import Basis, CssNoise, css_circuit
 from shotmill.problems.labels import KNOWN, Value, name_labels, standard_names
+from shotmill.problems.matrices import check_limit
 from shotmill.problems.model import FourthCoordinate, Model
 from shotmill.problems.noise import Noise, add_noise
 from shotmill.strict import Strict
@@ -208,6 +209,8 @@ def problem_from_json(text: str) -> Problem:
 def list_problems(sweep: Sweep) -> dict[Problem, str]:
     """Each problem once, with the field of the sweep that first names it."""
     entries = sweep.within(Path()).problems
+    size = sum(entry.size for entry in entries)
+    check_limit(size, MAX_POINTS, "problems once its patterns are expanded")
     paths = {Path(path) for entry in entries for path in entry.named_paths()}
     uses = Counter(path.stem for path in paths)
     stems = {path: path.stem if uses[path.stem] == 1 else str(path) for path in paths}

@@ -51,7 +51,8 @@ def replay(
     Args:
         point: One point of a dataset, such as `ds.sel(p=0.003, decoder="relay")`.
         shots: Their indices. The default is the point's first failed shots.
-        model: The point's model, if its file is no longer where it was.
+        model: The point's model, if its file is no longer where it was. It must be
+            postselected as the point's was.
     """
     if point.id.size != 1:
         raise ShotmillError(f"replay takes one point, and this is {point.id.size}. Select one.")

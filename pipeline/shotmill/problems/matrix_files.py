@@ -74,7 +74,8 @@ def _read(path: FilePath) -> Any:
 
 def _parse_rows(text: str) -> NDArray[np.float64]:
     """Numbers split by spaces, commas or semicolons, or bits that are not split at all."""
-    lines = re.sub(r'#.*|[]["]', "", text).replace(";", ",").splitlines()
+    uncommented = re.sub(r"(?m)#+( .*)?$", "", text)  # a spreadsheet's #N/A is no comment
+    lines = re.sub(r'[]["]', "", uncommented).replace(";", ",").splitlines()
     if not (rows := [line.strip() for line in lines if line.strip(", \t")]):
         raise ValueError("it is empty")
     if all(re.fullmatch("[01]+", row) for row in rows):
@@ -87,9 +88,9 @@ def _parse_rows(text: str) -> NDArray[np.float64]:
         if entries != (width := width or entries):
             raise ValueError(
                 f"row {number} has {entries} entries, and row 1 has {width}. Start a title or a "
-                "comment with #."
+                "comment with # and a space."
             )
-    return np.loadtxt((row.replace(",", " ") for row in rows), ndmin=2)
+    return np.loadtxt((row.replace(",", " ") for row in rows), ndmin=2, comments=None)
 
 
 def _parse_alist(text: str) -> sparse.coo_array:
