@@ -21,4 +21,6 @@ def planted(path, points):
 def memory(code, distance, p, errors, shots, **others):
     sizes = {"distance": distance, "rounds": distance, "num_observables": 1}
     counts = {"errors": errors, "shots": shots}
-    return {"problem": f"{code} {p}", "code": code, "p": p, "basis": "Z"} | sizes | counts | others
+    return (
+        {"problem": f"{code} p={p}", "code": code, "p": p, "basis": "Z"} | sizes | counts | others
+    )

@@ -114,7 +114,8 @@ def estimates_table(estimates: xr.Dataset) -> Table:
             refusals.append(f"{names[0]}: {refusal}")
         else:
             rows.append([*names, f"{best:#.3g}", f"{low:#.3g}–{high:#.3g}"])
-    headers = [estimates.quantity, f"{100 * estimates.confidence:g}% interval"]
+    quantity = f"{estimates.quantity} (per {estimates.per})"
+    headers = [quantity, f"{100 * estimates.confidence:g}% interval"]
     table = _table(headers, rows, texts=list(texts))
     table.caption, table.caption_justify = Text("\n".join(refusals)), "left"
     return table

@@ -114,7 +114,7 @@ def test_analysis_needs_no_gpu_package_and_imports_no_decoder_cluster_or_pyplot(
         sys.modules.update(cupy=None, dask_cuda=None)  # as if they were not installed
         import shotmill, shotmill_flows.cli
         print(*{"numpy", "xarray"} & set(sys.modules))
-        shotmill.plot_rates(dataset := shotmill.load(sys.argv[1])), shotmill.thresholds(dataset)
+        shotmill.error_rates(shotmill.load(sys.argv[1])), shotmill.plot_rates, shotmill.thresholds
         print(*{"numba", "distributed", "prefect", "matplotlib.pyplot"} & set(sys.modules))"""
     done = subprocess.run([sys.executable, "-c", script, store], capture_output=True, check=True)
     assert done.stdout.split() == []

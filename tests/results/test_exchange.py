@@ -2,12 +2,11 @@
 
 import csv
 import json
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
 import sinter
+from sinter._command._main import main as sinter_command
 
 from planted import memory, planted
 from shotmill import ShotmillError, combine_bases, load, merge, pool_seeds
@@ -62,18 +61,14 @@ def test_labels_and_counts_survive_the_round_trip(sweep, tmp_path):
         assert counts[name].equals(expected_counts[name])
 
 
-def test_sinters_commands_read_the_csv(sweep, tmp_path):
+def test_sinters_commands_read_the_csv(sweep, tmp_path, capsys):
     path = str(exported(sweep.isel(point=slice(6)), tmp_path / "a.csv"))
     plot = ["plot", "--in", path, "--x_func", "m.p", "--group_func", "f'{m.d} {decoder}'"]
     plot += ["--failure_units_per_shot_func", "m.r", "--failure_values_func", "m.k"]
     plot += ["--failure_unit_name", "round", "--out", str(tmp_path / "a.svg")]
-    script = (
-        "from sinter._command._main import main\n"
-        f"main(command_line_args={['combine', path]})\n"
-        f"main(command_line_args={plot})"
-    )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
-    (tmp_path / "b.csv").write_bytes(done.stdout.split(b"wrote")[0])
+    sinter_command(command_line_args=["combine", path])
+    (tmp_path / "b.csv").write_text(capsys.readouterr().out)
+    sinter_command(command_line_args=plot)
     assert sorted(load(tmp_path / "b.csv").errors.values) == [0, 1, 2, 3, 4, 5]
     assert "6 '=1+1" in (tmp_path / "a.svg").read_text()
 
@@ -85,8 +80,9 @@ def test_sinters_commands_read_the_csv(sweep, tmp_path):
         "\ufeff" + FOREIGN.replace("\n", "\r\n"),
         "\n" + FOREIGN.replace("\n", "\n \n,,,,,,\n"),
         FOREIGN.replace("50,1,", FOREIGN.splitlines()[0] + "\n50,1,"),
+        FOREIGN.replace("2.0,pymatching,a1", " 2.0, pymatching, a1").replace("shots", "Shots"),
     ],
-    ids=["clean", "windows", "blank lines", "joined"],
+    ids=["clean", "windows", "blank lines", "joined", "typed"],
 )
 def test_rows_with_one_strong_id_add_up_however_they_were_saved(tmp_path, saved):
     (path := tmp_path / "mes données.csv").write_bytes(saved.encode())

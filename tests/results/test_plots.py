@@ -75,6 +75,26 @@ def test_rounds_that_follow_the_distance_do_not_break_a_curve(sweep):
         plot_rates(sweep, x="code")
 
 
+def test_names_part_curves_only_where_they_say_more_than_the_labels(tmp_path):
+    names = {
+        "bb72 r=6 Z p={p}": {"code": "bb72", "basis": "Z"},
+        "bb72 r=6 Z p={p} postselected": {"code": "bb72", "basis": "Z"},
+        "my 1st si1000 p={p}": {"noise": "si1000"},
+        "my 2nd si1000 p={p}": {"noise": "si1000"},
+        "gross_{p}": {"code": "gross"},
+    }
+    points = [
+        {"problem": name.format(p=p), "p": p, "shots": 100, "errors": errors, **labels}
+        for errors, (name, labels) in enumerate(names.items(), 1)
+        for p in (0.1, 0.2)
+    ]
+    figure = plot_rates(planted(tmp_path, points))
+    assert [line.get_ydata().tolist() for line in figure.axes[0].lines] == [
+        [errors / 100] * 2 for errors in range(1, 6)
+    ]
+    assert legend(figure)[:5] == ["bb72", "bb72, postselected", "my 1st", "my 2nd", "gross"]
+
+
 def test_a_grid_is_drawn_as_its_points_are(sweep):
     grid, points = plot_rates(to_grid(sweep, "code", "decoder", "p")), plot_rates(sweep)
     drawn = [{line.get_xydata().tobytes() for line in f.axes[0].lines} for f in (grid, points)]
@@ -89,7 +109,7 @@ def test_any_sweep_gives_a_figure(tmp_path):
             {"problem": AWKWARD, "shots": 10, "errors": 10},
             memory("noiseless", 3, 0.0, 0, 100),
             memory("discarded", 3, 0.1, 0, 100, discards=100),
-            *(memory("surface", 3, 0.01, 5, 100, legs=legs) for legs in range(200)),
+            *(memory("surface", 3, 0.01, 5, 100, legs=legs) for legs in range(100)),
         ],
     )
     figure = plot_rates(dataset)

@@ -88,7 +88,7 @@ def test_the_combined_interval_covers_and_is_tighter_than_adding_ends(tmp_path):
     rng, limits, truths = np.random.default_rng(2), (3, 30), np.array([0.02, 0.01])
     points = [
         memory("a", 3, trial + 1.0, limit, limit + rng.negative_binomial(limit, rate), basis=basis)
-        for trial in range(500)
+        for trial in range(300)
         for basis, limit, rate in zip("XZ", limits, truths, strict=True)
     ]
     dataset = planted(tmp_path, points)

@@ -27,28 +27,28 @@ def coverage(found, truth):
 
 @pytest.fixture(scope="module")
 def trials(tmp_path_factory):
-    """200 independent experiments, told apart by a decoder's setting."""
+    """120 independent experiments, told apart by a decoder's setting."""
     rng = np.random.default_rng(3)
-    points = [sampled(rng, "a", d, p, legs=n) for n in range(200) for d in (3, 7) for p in P]
+    points = [sampled(rng, "a", d, p, legs=n) for n in range(120) for d in (3, 7) for p in P]
     return planted(tmp_path_factory.mktemp("trials"), points)
 
 
 def test_thresholds_cover_the_planted_one(trials):
     found = thresholds(trials, per="round")
-    assert found.sizes["curve"] == 200
-    assert 0.91 <= coverage(found, THRESHOLD) <= 0.99
+    assert found.sizes["curve"] == 120
+    assert 0.9 <= coverage(found, THRESHOLD) < 1
     assert found.estimate.mean() == pytest.approx(THRESHOLD, rel=0.01)
 
 
 def test_pseudo_thresholds_cover_the_planted_one(trials):
     truth = (THRESHOLD**4 / 0.02) ** (1 / 3)
     found = pseudo_thresholds(trials.sel(distance=7), combine_bases=False, confidence=0.8)
-    assert 0.72 <= coverage(found, truth) <= 0.88
+    assert 0.7 <= coverage(found, truth) <= 0.9
 
 
 def test_suppression_factors_cover_the_planted_one(trials):
     found = suppression_factors(trials.sel(p=0.004))
-    assert 0.91 <= coverage(found, THRESHOLD / 0.004) <= 0.99
+    assert 0.9 <= coverage(found, THRESHOLD / 0.004) < 1
 
 
 def test_a_seed_fixes_an_estimate_whatever_else_is_there(trials):

@@ -1,5 +1,6 @@
 """A sweep's points as a paper uses them: seeds pooled, bases combined, and sorted into curves."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,7 @@ class Rates:
 
     Attributes:
         labels: Of each row. `problem` is set only as far as other labels do not say the same.
+        per: The unit of the rates.
         interval: (best, low, high) × rows. `best` is 0 where no error was seen.
         counts: The pooled points.
         members: (1 or 2) × rows: the points of `counts` that each row is made of.
@@ -61,12 +63,13 @@ class Rates:
         pooled = pool_seeds(dataset)
         order = np.lexsort((pooled.p.values, pooled.distance.values))
         self.counts = pooled.isel(point=order[kept_shots(pooled)[order] > 0])
-        self._per, self._sizes = per, rounds_and_qubits(self.counts, per)
+        self.per, self._sizes = per, rounds_and_qubits(self.counts, per)
         self._errors, self._shots = self.counts.errors.values, kept_shots(self.counts)
 
         labels = split_labels(self.counts)[1]
         unused = {"seed", *BOOKKEEPING} - {"settings", "num_observables"}
-        self.labels = labels.drop(columns=list(unused)).assign(problem=_bare_names(labels))
+        labels = labels.drop(columns=list(unused))
+        self.labels = labels.assign(problem=_bare_names(labels))
         self.members = np.arange(len(labels))[None]
         if combine_bases:
             self.labels, self.members = _paired(self.labels)
@@ -79,7 +82,7 @@ class Rates:
         errors, shots = self._errors[points], self._shots[points]
         draws = rng.beta(errors + 0.5, shots - errors + 0.5, (count, *points.shape))
         rounds, qubits = self._sizes
-        return _either(convert(draws, self._per, rounds[points], qubits[points]))
+        return _either(convert(draws, self.per, rounds[points], qubits[points]))
 
     def curves(self, x: str) -> tuple[pd.DataFrame, list[NDArray[np.intp]]]:
         """The labels of each curve along `x`, and its rows in the order of `x`.
@@ -102,9 +105,21 @@ def curve_names(labels: pd.DataFrame) -> list[str]:
 
 
 def _bare_names(labels: pd.DataFrame) -> Any:
-    """A file's name without its key=value terms. A built-in's name says nothing new."""
-    names = labels["problem"].astype("str").str.replace(_KEY_VALUE_TERMS, "", regex=True)
-    return names.where(labels["problem"].notna() & labels["code"].isna() & (names != ""))
+    """What a problem's name adds to its labels: a file's stem, say, or "postselected"."""
+    said = labels[["problem", "code", "noise", "basis"]].fillna("").to_numpy().tolist()
+    names = pd.Series([_unsaid(*each) or np.nan for each in said], labels.index, object)
+    # Files such as gross_003 and gross_004 are one curve, unless only their names part them.
+    numbered = names.astype("str").str.contains(r"\d", na=False)
+    at_one_p = labels["p"].groupby(names).transform("nunique") == 1
+    twins = names.groupby(group_numbers(labels.drop(columns="problem"))).transform("nunique") > 1
+    return names.mask(numbered & at_one_p & ~twins)
+
+
+def _unsaid(name: str, *labels: str) -> str:
+    words = f" {re.sub(_KEY_VALUE_TERMS, '', name)} "
+    for label in labels:
+        words = words.replace(f" {label} ", " ")
+    return words.strip()
 
 
 def _followers(labels: pd.DataFrame, x: str) -> list[str]:
@@ -136,7 +151,8 @@ def _paired(labels: pd.DataFrame) -> tuple[pd.DataFrame, NDArray[np.intp]]:
             shared[name] = text.replace(_BASIS_ENDING, "", regex=True).where(labels[name].notna())
             basis = basis.where(basis.notna(), ending)
     shared["basis"], basis = BOTH_BASES, basis.astype("str").str.upper()
-    pairs = pd.Series(_never_twice(group_numbers(shared), basis))
+    nameless = shared["problem"].astype("str").str.replace("[XZxz]", "", regex=True)  # as in memX
+    pairs = pd.Series(_never_twice(group_numbers(shared.assign(problem=nameless)), basis))
     xs, zs = (pd.Series(pairs.index, pairs)[(basis == each).to_numpy()] for each in "XZ")
     members = pd.concat([xs, zs], axis=1, join="inner").to_numpy().T
     if not members.size:

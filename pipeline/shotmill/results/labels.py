@@ -12,6 +12,7 @@ from shotmill.errors import ShotmillError
 from shotmill.results.schema import LABELS
 
 _NAMES = [label.name for label in LABELS]
+_TEXTS = [label.name for label in LABELS if label.dtype is str]
 BOOKKEEPING = [label.name for label in LABELS if not label.indexed]
 DECODER_LABELS = [name for name in _NAMES[_NAMES.index("decoder") :] if name not in BOOKKEEPING]
 
@@ -36,6 +37,7 @@ def split_labels(dataset: xr.Dataset) -> tuple[xr.Dataset, pd.DataFrame]:
         if name != "point" and set(values.dims) <= set(dims)
     }
     labels = pd.DataFrame({name: columns[name] for name in (*_NAMES, *columns) if name in columns})
+    labels = labels.astype({name: object for name in _TEXTS if name in labels})  # even if all NaN
     bare = dataset.drop_vars(["point", *columns], errors="ignore")
     bare = bare.isel(picks) if dims else bare.expand_dims("point")
     return bare.transpose("point", ...), labels
@@ -65,7 +67,7 @@ def fill_labels(dataset: xr.Dataset, **values: Any) -> xr.Dataset:
     """
     bare, labels = split_labels(dataset)
     check_labels(labels, values)
-    numeric = {label.name for label in LABELS if label.dtype is not str}
+    numeric = set(_NAMES) - set(_TEXTS)
     for name, value in values.items():
         filling = labels[value] if isinstance(value, str) and value in labels else value
         filled = labels[name].astype(object).where(labels[name].notna(), filling)

@@ -83,7 +83,11 @@ def _parse(text: str) -> tuple[list[Row], list[Row]]:
     for number, record in _records(text):
         header = header or record
         try:  # the header alone holds no rows, even where joined files repeat it
-            for row in sinter.read_stats_from_csv_files([header, record * (record != header)]):
+            lines = [header.lower(), record * (record != header)]
+            for padded in sinter.read_stats_from_csv_files(lines):
+                row = padded.with_edits(
+                    strong_id=padded.strong_id.strip(), decoder=padded.decoder.strip()
+                )
                 points[row.strong_id] = _joined(points.get(row.strong_id), row)
         except (AssertionError, TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"line {number}: {_complaint(error)}") from None

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from shotmill.errors import ShotmillError
 
 LIKELIHOOD_FACTOR = 1000  # as in `sinter plot`
-_NEWTON_STEPS = 12  # the slowest case, one error, is at rounding error after 8
+_NEWTON_STEPS = 8  # 6 reach rounding error, from 2 shots to 1e15
 
 Floats = NDArray[np.float64]
 Per = Literal["shot", "round", "qubit", "qubit-round"]

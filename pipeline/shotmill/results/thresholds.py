@@ -199,7 +199,7 @@ class _Curves:
             raise ShotmillError("\n  ".join([f"the data hold no {what}", *lines[:_MOST_REFUSALS]]))
         columns = zip(ESTIMATE_NAMES, (*found, refusals), strict=True)
         variables = {name: ("curve", values) for name, values in columns}
-        attrs = {"quantity": what, "confidence": self._confidence}
+        attrs = {"quantity": what, "per": self._rates.per, "confidence": self._confidence}
         return with_labels(xr.Dataset(variables, attrs=attrs), labels, "curve")
 
     def _interval(self, values: Floats) -> Floats:
