@@ -151,11 +151,16 @@ def print_results(store: str) -> None:
 
 
 def _read(stores: list[str], where: list[str] | None, fill: list[str] | None) -> "xr.Dataset":
+    """Of a study's history, the latest run."""
     from shotmill.results.dataset import load
     from shotmill.results.labels import fill_labels, select
     from shotmill.results.merging import merge
+    from shotmill.results.schema import HISTORY_KEY
+    from shotmill.results.study_store import runs_in_history
 
     dataset = load(stores[0]) if len(stores) == 1 else merge(*stores)
+    if HISTORY_KEY in dataset.attrs:
+        dataset = load(runs_in_history(Path(stores[0]))[-1])
     if "case" in dataset.dims:
         _refuse(_given(where=where, fill=fill), "a study")
     if fill:

@@ -187,7 +187,7 @@ def _width(columns: Sequence[Column]) -> int:
 
 
 def _progress_row(status: Status) -> list[str]:
-    speed, left = "", "done" if status.finished else ""
+    speed, left = "", "failed" if status.failure else "done" if status.finished else ""
     if status.shots_per_second is not None and status.seconds_left is not None:
         speed, left = f"{status.shots_per_second:,.0f}", "unknown"
         if status.seconds_left < _LONGEST_ESTIMATE.total_seconds():
@@ -234,6 +234,6 @@ def _rate_and_interval(best: float, low: float, high: float) -> tuple[str, str]:
     return f"{best:.2e}", f"{low:.1e}–{high:.1e}"
 
 
-def _counts(shots: int, errors: int, discards: int = 0) -> list[str]:
-    rate, _ = _rate_and_interval(*error_rate(errors, shots - discards))
+def _counts(shots: int, errors: int) -> list[str]:
+    rate, _ = _rate_and_interval(*error_rate(errors, shots))
     return [f"{shots:,}", f"{errors:,}", rate]

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from planted import memory, planted
 from shotmill import ShotmillError, load, plot_study
 from shotmill.bench.studies import built_in_study
-from shotmill.results.study_store import writing_study
+from shotmill.results.study_store import adding_to_history, writing_study
 from shotmill.timing.clocks import Sample
 from shotmill.timing.timer import Measurement
 from shotmill_flows.cli import app
@@ -92,20 +92,26 @@ def test_mistakes_are_named(store, arguments, message):
         shotmill(*arguments, store)
 
 
-def test_a_study_gives_its_own_figure_even_under_a_built_in_name(tmp_path):
+def write_study(path, curve, cases):
     sample = Sample(*[1] * len(Sample._fields))._replace(throttled=False)
-    measured = Measurement(
-        sample, [sample] * 9, {"blocks": 1, "sms": 1, "occupancy": 1, "flops": 1}, ""
-    )
-    built_in = built_in_study("tail").curves("gpu")[0]
-    curves = {"ours": (built_in.name, built_in.cases[:2]), "theirs": ("all", [{"size": "$a_{$"}])}
-    for name, (curve, cases) in curves.items():
-        with writing_study(tmp_path / name, "tail") as study:
-            study.attrs["device"] = {"name": "made up"}
-            study.add(curve, "", cases, [measured] * len(cases), "")
-    assert plot_study(load(tmp_path / "ours")).axes[0].get_xlabel().startswith("blocks in each")
-    shotmill("plot", tmp_path / "theirs", "--out", tmp_path / "a.svg")
-    assert "<!-- size -->" in (tmp_path / "a.svg").read_text()
+    facts = dict.fromkeys(["blocks", "sms", "occupancy", "flops"], 1)
+    with writing_study(path, "tail") as study:
+        study.attrs["device"] = {"name": "made up"}
+        study.add(curve, "", cases, [Measurement(sample, [sample] * 9, facts, "")] * len(cases), "")
+
+
+def test_a_built_in_study_gives_its_own_figure(tmp_path):
+    (curve,) = built_in_study("tail").curves("gpu")
+    write_study(tmp_path, curve.name, curve.cases[:2])
+    assert plot_study(load(tmp_path)).axes[0].get_xlabel().startswith("blocks in each")
+
+
+def test_the_latest_run_of_a_users_study_is_drawn_even_under_a_built_in_name(tmp_path):
+    for size in ("old", "$a_{$"):
+        with adding_to_history(tmp_path / "history", "tail") as path:
+            write_study(path, "all", [{"size": size}])
+    shotmill("plot", tmp_path / "history", "--out", tmp_path / "a.svg")
+    assert "<!-- $a_{$ -->" in (tmp_path / "a.svg").read_text()
 
 
 def test_analysis_needs_no_gpu_package_and_imports_no_decoder_cluster_or_pyplot(store):

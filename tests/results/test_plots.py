@@ -82,6 +82,7 @@ def test_names_part_curves_only_where_they_say_more_than_the_labels(tmp_path):
         "my 1st si1000 p={p}": {"noise": "si1000"},
         "my 2nd si1000 p={p}": {"noise": "si1000"},
         "gross_{p}": {"code": "gross"},
+        "d=5,p={p}": {"distance": 5},
     }
     points = [
         {"problem": name.format(p=p), "p": p, "shots": 100, "errors": errors, **labels}
@@ -90,9 +91,9 @@ def test_names_part_curves_only_where_they_say_more_than_the_labels(tmp_path):
     ]
     figure = plot_rates(planted(tmp_path, points))
     assert [line.get_ydata().tolist() for line in figure.axes[0].lines] == [
-        [errors / 100] * 2 for errors in range(1, 6)
+        [errors / 100] * 2 for errors in (6, 1, 2, 3, 4, 5)
     ]
-    assert legend(figure)[:5] == ["bb72", "bb72, postselected", "my 1st", "my 2nd", "gross"]
+    assert legend(figure)[:6] == ["d=5", "bb72", "bb72, postselected", "my 1st", "my 2nd", "gross"]
 
 
 def test_a_grid_is_drawn_as_its_points_are(sweep):

@@ -15,7 +15,7 @@ from shotmill.errors import ShotmillError
 from shotmill.problems.files import FilePath
 from shotmill.results.figures import check_figure_path as check_figure_path
 from shotmill.results.figures import write_figure
-from shotmill.results.schema import STUDY_KEY
+from shotmill.results.schema import HISTORY_KEY, STUDY_KEY
 
 Draw = Callable[[xr.Dataset, Figure], None]
 
@@ -24,6 +24,8 @@ def plot_study(dataset: xr.Dataset) -> Figure:
     """The figure of a built-in study or of `benchmark`, from what `load` gives for its store."""
     if STUDY_KEY not in dataset.attrs:
         raise ShotmillError("this is not a study. For a sweep, use plot_rates.")
+    if HISTORY_KEY in dataset.attrs:
+        raise ShotmillError("this is a study's history. Load one of the run-* stores inside it.")
     name, curve = dataset.attrs[STUDY_KEY], str(dataset.curve.values[0])
     # A user's function may have a built-in study's name, but `benchmark` names curves its own way.
     if name in QUESTIONS and curve != "all" and "=" not in curve:
@@ -64,7 +66,7 @@ def draw_times(axes: Axes, places: Any, cases: xr.Dataset, label: str) -> None:
 
 def finish(axes: Axes, x: str, y: str, *, log: str = "", unit: str = "s") -> None:
     """`log` names the axes, "x" or "y", that are logarithmic."""
-    axes.set(xscale="log" if "x" in log else "linear", yscale="log" if "y" in log else "linear")
+    axes.set(**{f"{axis}scale": "log" for axis in log})  # "linear" would wipe out named ticks
     axes.yaxis.set_major_formatter(EngFormatter(unit))
     axes.yaxis.set_minor_formatter(NullFormatter())
     axes.set_xlabel(x, parse_math=False)

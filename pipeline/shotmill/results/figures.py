@@ -146,8 +146,10 @@ def bound_style(colour: Any) -> dict[str, Any]:
 def _named_groups(labels: pd.DataFrame) -> tuple[Any, list[str]]:
     numbers = group_numbers(labels)
     distinct = labels.iloc[first_rows(numbers)]
-    telling = telling_labels(distinct, distinct.columns.drop("settings", errors="ignore"))
-    names = pd.Series(describe(distinct[telling]))
+    varying = distinct.columns[distinct.nunique(dropna=False) > 1].drop("settings", errors="ignore")
+    brief = describe(distinct[telling_labels(distinct, varying)])
+    full = describe(distinct[varying])  # for a group that is told apart by what it lacks
+    names = pd.Series([name or fuller for name, fuller in zip(brief, full, strict=True)])
     repeats = names.groupby(names).cumcount() + 1
     namesakes = names.duplicated(keep=False)
     return numbers, [

@@ -231,10 +231,11 @@ def _logarithmic_x(axes: Axes, places: Floats, formatter: Formatter) -> None:
     span = places.max() / places.min()
     margin = span**0.06 if span > 1 else 1.5
     axes.set(xscale="log", xlim=(places.min() / margin, places.max() * margin))
-    if span < 3.5:
+    if span < 2.5:
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     elif span < 100:
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7) if span < 10 else (1, 2, 5)))
+        steps = (1, 2, 3, 4, 6, 8) if span < 5 else (1, 2, 3, 5, 7) if span < 10 else (1, 2, 5)
+        axes.xaxis.set_major_locator(LogLocator(subs=steps))
     axes.xaxis.set_major_formatter(formatter)
     axes.xaxis.set_minor_formatter(NullFormatter())
 

@@ -14,6 +14,7 @@ import xarray as xr
 
 from shotmill.errors import located
 from shotmill.problems.files import FilePath, parse_file
+from shotmill.problems.labels import standard_names
 from shotmill.results import schema
 from shotmill.results.labels import BOOKKEEPING, SHORT_NAMES, split_labels
 from shotmill.results.schema import Label
@@ -24,18 +25,6 @@ _LABELS = {label.name: label for label in schema.LABELS}
 _OWN_KEY = "shotmill"  # in json_metadata, for the bookkeeping. Only our own rows have it.
 _OWN_LABELS = ("model", "settings", "num_observables", "metadata", "failed")
 _CUSTOM_COUNTS = (schema.UNCONVERGED.name, schema.ITERATIONS.name)
-
-# The keys under which other people's json_metadata holds our labels, the likeliest first.
-_KEYS = {
-    "problem": ("problem",),
-    "code": ("code", "c"),
-    "p": ("p", "error_rate", "noise"),
-    "noise": ("noise", "noise_model"),
-    "distance": ("distance", "d"),
-    "rounds": ("rounds", "r"),
-    "basis": ("basis", "b"),
-    "num_observables": ("num_observables", "k"),
-}
 
 # A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
 _FORMULA = r"(?='*[=+\-@\t\r])"
@@ -141,13 +130,12 @@ def _labels(stats: Any) -> Row:
 
 
 def _recognised(metadata: Row) -> Row:
-    """Our labels, from another program's metadata. The keys that are none of ours stay."""
+    """Our labels, from another program's metadata, read as a file's name would be."""
+    labels, others = standard_names(metadata)
+    if _suits(_LABELS["num_observables"], others.get("k")):
+        labels["num_observables"] = others["k"]
     terms = [f"{k}={v}" for k, v in metadata.items() if not isinstance(v, dict | list)]
-    labels, others = {"problem": ",".join(terms)}, dict(metadata)
-    for name, keys in _KEYS.items():
-        if key := next((key for key in keys if _suits(_LABELS[name], others.get(key))), None):
-            labels[name] = others.pop(key)
-    return labels | {"metadata": json.dumps(others) if others else ""}
+    return labels | {"problem": ",".join(terms), "metadata": json.dumps(others) if others else ""}
 
 
 def _suits(label: Label, value: Any) -> bool:
