@@ -5,18 +5,16 @@ import os
 import random
 import signal
 import sqlite3
-import subprocess
-import sys
 import time
-import uuid
-from contextlib import closing, suppress
+from contextlib import closing
 
 import httpx
 import psutil
 import pytest
 import xarray as xr
 
-from shotmill import ShotmillError, collect, load
+from commands import Command, shots_in, wait_until
+from shotmill import collect, load
 from shotmill.bench.studies import built_in_study
 from shotmill.results.study_store import writing_study
 from shotmill.timing.clocks import Sample
@@ -35,46 +33,13 @@ kind = "min_sum"
 """
 
 
-class Command:
-    def __init__(self, folder, *arguments):
-        self.mark, self.log = uuid.uuid4().hex, folder / "log"
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "shotmill_flows", *arguments],
-                cwd=folder,
-                env={**os.environ, "TEST_MARK": self.mark},
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-
-    def wait(self):
-        return self.process.wait(), self.log.read_text()
-
-    def descendants(self):
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                found += [process] * (process.environ().get("TEST_MARK") == self.mark)
-        return found
-
-
 def start(folder, stop, *options):
     (folder / "sweep.toml").write_text(SPEC.format(stop))
     return Command(folder, "run", "sweep.toml", "--out", "a.zarr", "--backend", "cpu", *options)
 
 
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def stored_shots(folder):
-    with suppress(ShotmillError):
-        return int(load(folder / "a.zarr").shots.sum())
-    return 0
+    return shots_in(folder / "a.zarr")
 
 
 def latest_runs(home):

@@ -19,6 +19,7 @@ from shotmill.bench.run import open_study
 from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.engine.crew import Crew
 from shotmill.engine.run import open_run
+from shotmill.errors import ShotmillError
 from shotmill.nightly.spec import Nightly
 from shotmill_flows.lab.folders import NIGHTLY_FOLDER, Folders
 from shotmill_flows.lab.nightly import run_night
@@ -99,12 +100,17 @@ def deploy(
         create(served_study, parameters={"study": "amortization"}),
     ]
     if nightly:
-        spec = Nightly.from_file(nightly)
-        cron = CronSchedule(cron=spec.cron, timezone=spec.timezone)
-        deployments.append(
-            create(served_nightly, schedules=[DeploymentScheduleCreate(schedule=cron)])
-        )
+        schedule = DeploymentScheduleCreate(schedule=nightly_schedule(nightly))
+        deployments.append(create(served_nightly, schedules=[schedule]))
     return dict(deployments)
+
+
+def nightly_schedule(path: Path) -> CronSchedule:
+    spec = Nightly.from_file(path)
+    try:
+        return CronSchedule(cron=spec.cron, timezone=spec.timezone)
+    except ValueError:
+        raise ShotmillError(f'{path}: cron is {spec.cron!r}, but must be as "0 22 * * *"') from None
 
 
 def _with_crew(work: Callable[[Crew], None]) -> Any:

@@ -16,7 +16,6 @@ from shotmill.engine.crew import Crew
 from shotmill.engine.hosting import local_backend, local_cluster
 from shotmill.engine.worker import warm_up
 from shotmill.errors import ShotmillError
-from shotmill.nightly.spec import Nightly
 from shotmill.results.folders import locked
 from shotmill_flows.lab.folders import Folders
 from shotmill_flows.server import PrefectServer, configured_server, is_loopback
@@ -47,12 +46,12 @@ def serve(service: Service, log: Console) -> None:
     from prefect.client.orchestration import get_client
     from prefect.settings import get_current_settings
 
-    from shotmill_flows.lab.deployments import deploy
+    from shotmill_flows.lab.deployments import deploy, nightly_schedule
     from shotmill_flows.lab.executor import Executor
 
     joined, password = configured_server(), get_current_settings().server.api.auth_string
     _check(service, needs_password=not joined and not (password and password.get_secret_value()))
-    nightly = service.nightly and Nightly.from_file(service.nightly)
+    nightly = service.nightly and nightly_schedule(service.nightly)
     folders = Folders(service.inputs.resolve(), service.results.resolve())
     folders.results.mkdir(parents=True, exist_ok=True)
 

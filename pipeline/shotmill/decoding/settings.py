@@ -49,7 +49,7 @@ class _Propagation(_Decoder):
         default="final",
         description="Whether OSD sorts faults by their final posterior or by their lowest so far.",
     )
-    precision: Literal["auto"] | Precision = Field(
+    precision: Literal["auto", Precision] = Field(
         default="auto",
         description="Auto is float16 on a GPU, where that is as accurate, and otherwise float32.",
     )

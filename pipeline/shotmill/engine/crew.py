@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from queue import SimpleQueue
 from typing import Any, cast
@@ -180,9 +180,14 @@ class Crew(ExitStack):
             ) from None
 
 
+@cache
+def _our_versions() -> dict[str, str]:
+    return {package: version(package) for package in _MATCHED_PACKAGES}
+
+
 def _greeting() -> Callable[[BackendChoice], BackendName]:
     """A nested function is sent whole, so it runs whichever shotmill the worker has, or none."""
-    ours = {package: version(package) for package in _MATCHED_PACKAGES}
+    ours = _our_versions()
 
     def greet(choice: BackendChoice) -> BackendName:
         for package, wanted in ours.items():

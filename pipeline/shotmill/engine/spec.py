@@ -56,8 +56,10 @@ class Sweep(Strict):
         default=0, description="With a problem's model, decides which shots are drawn."
     )
     stop: Stop
-    problems: OneOrMore[Problems]
-    decoders: OneOrMore[Tagged[Settings | Sinter]] = (Relay(),)
+    problems: OneOrMore[Problems] = Field(description="What to draw shots from.")
+    decoders: OneOrMore[Tagged[Settings | Sinter]] = Field(
+        default=(Relay(),), description="Each meets the same shots of each problem."
+    )
 
     @model_validator(mode="after")
     def _not_too_large(self) -> Self:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, model_validator
 
 from shotmill.bench.studies import StudyName
@@ -44,14 +42,6 @@ class Check(Sweep):
         return self
 
 
-def _cron(text: str) -> str:
-    try:
-        CronSim(text, datetime.now())
-    except CronSimError as error:
-        raise ValueError(f'{text!r} is not a cron line, such as "0 2 * * *": {error}') from None
-    return text
-
-
 def _time_zone(name: str) -> str:
     try:
         ZoneInfo(name)
@@ -61,7 +51,7 @@ def _time_zone(name: str) -> str:
 
 
 class Nightly(Strict):
-    cron: Annotated[str, AfterValidator(_cron)]
+    cron: str
     timezone: Annotated[str, AfterValidator(_time_zone)]
     hours: Annotated[float, Field(gt=0, le=24 * 366)]
     checks: OneOrMore[Path] | None = None
