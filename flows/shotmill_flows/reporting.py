@@ -4,16 +4,16 @@ Users' labels go only where the UI shows plain text: in logs, in names, and in e
 """
 
 import base64
+import io
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, partial
-from pathlib import Path
+from functools import cache
 from typing import Any, cast
 from uuid import UUID
 
 import httpx
+from matplotlib.figure import Figure
 from prefect import get_run_logger
 from prefect.artifacts import (
     create_image_artifact,
@@ -24,10 +24,12 @@ from prefect.artifacts import (
 from prefect.states import Cancelled, Failed
 from rich.table import Table
 
+from shotmill import load, plot_rates
 from shotmill.engine.crew import Stopped
 from shotmill.engine.run import Run, Status
 from shotmill.errors import ShotmillError
 from shotmill_flows.progress import logging_progress, repeating
+from shotmill_flows.tables import results_table
 
 _PROGRESS_SECONDS = 2
 _MOST_ROWS = 1000
@@ -65,23 +67,19 @@ def share_done(status: Status) -> float:
 
 
 def publish_sweep(run: Run) -> None:
-    from shotmill import load, plot_rates
-    from shotmill_flows.tables import results_table
-
     dataset = load(run.path)
     dataset = dataset.isel(point=dataset.id.isin([point.id for point in run.plan.points]).values)
     table = results_table(dataset.isel(point=slice(_MOST_ROWS)), width=1 << 30)
     rest = f" (the first {_MOST_ROWS:,} points)" * (dataset.sizes["point"] > _MOST_ROWS)
-    publish(table, partial(plot_rates(dataset).savefig, dpi=100), f"{run.path.name}{rest}")
+    publish(table, plot_rates(dataset), f"{run.path.name}{rest}")
 
 
-def publish(table: Table, save_figure: Callable[[Path], object], title: str) -> None:
+def publish(table: Table, figure: Figure, title: str) -> None:
     columns = {str(column.header): list(map(str, column.cells)) for column in table.columns}
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     create_table_artifact(rows, description=_plain(title))
-    with tempfile.TemporaryDirectory() as folder:
-        save_figure(image := Path(folder, "figure.png"))
-        address = f"data:image/png;base64,{base64.b64encode(image.read_bytes()).decode()}"
+    figure.savefig(image := io.BytesIO(), format="png", dpi=100)
+    address = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
     create_image_artifact(address, description=_plain(title))
 
 

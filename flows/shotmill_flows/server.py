@@ -42,9 +42,9 @@ class PrefectServer:
             self._listener = socket.create_server((host, port), family=family)
         except (OSError, OverflowError) as error:
             raise ShotmillError(f"cannot listen on {host}, port {port}: {error}") from None
-        host = {"0.0.0.0": socket.gethostname(), "::": socket.gethostname()}.get(host, host)
-        self._port = self._listener.getsockname()[1]
-        self.url = str(httpx.URL(scheme="http", host=host, port=self._port, path="/api"))
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        port = self._listener.getsockname()[1]
+        self.url = str(httpx.URL(scheme="http", host=host, port=port, path="/api"))
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - closed in __exit__
         self._start()
 

@@ -2,13 +2,12 @@
 
 from contextlib import ExitStack
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from prefect import flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
-from shotmill.bench.figures import save_figure
+from shotmill.bench.figures import plot_study
 from shotmill.bench.run import StudyRun, open_study
 from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.decoding.devices import BackendChoice
@@ -66,5 +65,5 @@ def finish_study(run: StudyRun) -> list[str]:
     dataset = run.conclude()
     for finding in dataset.findings:
         get_run_logger().info("%s", finding)
-    publish(study_table(dataset), partial(save_figure, run.study.draw, dataset), run.path.name)
+    publish(study_table(dataset), plot_study(dataset), run.path.name)
     return list(dataset.findings)

@@ -196,7 +196,7 @@ def _progress_row(status: Status) -> list[str]:
     return [
         labels["problem"],
         labels["decoder"],
-        *_counts(status.shots, status.errors),
+        *_counts(status),
         speed,
         left,
     ]
@@ -234,6 +234,6 @@ def _rate_and_interval(best: float, low: float, high: float) -> tuple[str, str]:
     return f"{best:.2e}", f"{low:.1e}–{high:.1e}"
 
 
-def _counts(shots: int, errors: int) -> list[str]:
-    rate, _ = _rate_and_interval(*error_rate(errors, shots))
-    return [f"{shots:,}", f"{errors:,}", rate]
+def _counts(status: Status) -> list[str]:
+    rate, _ = _rate_and_interval(*error_rate(status.errors, status.shots - status.discards))
+    return [f"{status.shots:,}", f"{status.errors:,}", rate]

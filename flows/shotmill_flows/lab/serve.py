@@ -1,6 +1,7 @@
 """Starting the service's parts side by side, keeping them going, and stopping them."""
 
 import os
+import socket
 import tempfile
 import time
 from contextlib import ExitStack
@@ -71,6 +72,8 @@ def serve(service: Service, log: Console) -> None:
         stack.callback(executor.stop)
 
         api = str(client.api_url).rstrip("/")
+        if server and service.host in ("0.0.0.0", "::"):
+            api = str(httpx.URL(api).copy_with(host=socket.gethostname()))
         schedule = f"{nightly.cron} ({nightly.timezone})" if nightly else "none; see --nightly"
         log.out(f"UI         {api.removesuffix('/api')}\nAPI        {api}")
         log.out(f"Scheduler  {scheduler}\nNightly    {schedule}")

@@ -6,10 +6,9 @@ from functools import partial
 
 import numpy as np
 import xarray as xr
-from matplotlib.figure import Figure
 
 from shotmill.bench import diagnoses
-from shotmill.bench.figures import check_figure_path, draw_times, finish, save_figure
+from shotmill.bench.figures import check_figure_path, draw_curves, save_figure
 from shotmill.bench.reading import describe_cycle, describe_line, groups, samples_of, seconds
 from shotmill.bench.run import open_study
 from shotmill.bench.study import Curve, Grid, Setup, Study, cases_of
@@ -69,7 +68,7 @@ def benchmark(
     ]
 
     title = getattr(setup, "__name__", "benchmark")
-    study = Study(title, lambda _: curves, partial(_explain, along), partial(_draw, along))
+    study = Study(title, lambda _: curves, partial(_explain, along), partial(draw_curves, along))
     with Crew(backend, workers, scheduler, certs) as crew, open_study(study, out, crew) as run:
         dataset = run.conclude()
     if figure is not None:
@@ -109,11 +108,3 @@ def _shapes(along: str, cases: xr.Dataset) -> list[str]:
         elif cycle := diagnoses.find_period(places, times):
             seen.append(describe_cycle(cycle, "period", f"in {along}"))
     return seen
-
-
-def _draw(along: str, dataset: xr.Dataset, figure: Figure) -> None:
-    axes, places = figure.subplots(), dataset[along].values
-    for name, cases in groups(dataset, "curve"):
-        draw_times(axes, cases[along].values, cases, name)
-    wide = places.dtype.kind in "iuf" and len(places) and 0 < 100 * places.min() <= places.max()
-    finish(axes, along, "time", log="xy" if wide else "")

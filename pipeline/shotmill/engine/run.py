@@ -35,6 +35,7 @@ class Status(NamedTuple):
     point: Point
     shots: int
     errors: int
+    discards: int
     seconds: float
     finished: bool
     shots_per_second: float | None
@@ -96,7 +97,7 @@ class Run:
             speed = pace.speed * workers
             left = pace.shots_left() / speed
         failure = self._failures.get(point.id)
-        totals = ledger.shots, ledger.errors, ledger.seconds
+        totals = ledger.shots, ledger.errors, ledger.discards, ledger.seconds
         return Status(point, *totals, pace is None, speed, left, failure)
 
     def raise_failures(self) -> None:

@@ -1,0 +1,187 @@
+"""Parts of a real deployment are killed, or run out of room, in mid-sweep."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+
+import pytest
+import xarray as xr
+
+from commands import Command, Lab, shots_in, wait_until
+from shotmill import Sweep, collect, load
+from shotmill.engine.certificates import make_certificates
+from support import counts_of
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+
+SPEC = """
+stop.max_shots = {shots}
+problems = [{{code = "surface", distance = 3, p = {p}}}]
+decoders = [{{kind = "min_sum"}}]
+"""
+RUN = "run", "sweep.toml", "--out", "a.zarr", "--backend", "cpu"
+
+
+def write_spec(folder, shots=3_000_000, p=0.01):
+    (folder / "sweep.toml").write_text(SPEC.format(shots=shots, p=p))
+
+
+def assert_as_undisturbed(folder, store="a.zarr"):
+    undisturbed = collect(folder / "sweep.toml", folder / "undisturbed.zarr", backend="cpu")
+    assert counts_of(load(folder / store)) == counts_of(undisturbed)
+
+
+def start_scheduler(folder, port=0):
+    command = Command(folder, "scheduler", "--certs", "certs", "--port", port)
+    command.address = command.expect(r"tls://\S+")[0]
+    return command
+
+
+def start_workers(folder, address, count=2, **options):
+    where = "--certs", "certs", "--backend", "cpu", "--workers", count
+    return Command(folder, "worker", address, *where, **options)
+
+
+def test_the_scheduler_is_killed_and_its_workers_rejoin_the_next(tmp_path):
+    write_spec(tmp_path)
+    make_certificates(tmp_path / "certs")
+    with start_scheduler(tmp_path) as first, start_workers(tmp_path, first.address):
+        joined = *RUN, "--no-prefect", "--scheduler", first.address, "--certs", "certs"
+        with Command(tmp_path, *joined) as run:
+            wait_until(lambda: shots_in(tmp_path / "a.zarr"))
+            first.process.kill()
+            code, output = run.wait()
+        assert (code, "is gone" in output, "Traceback" in output) == (1, True, False), output
+        with start_scheduler(tmp_path, first.address.rpartition(":")[2]):
+            assert Command(tmp_path, *joined).wait()[0] == 0
+    assert_as_undisturbed(tmp_path)
+
+
+def test_prefects_server_is_killed_under_a_command(tmp_path):
+    write_spec(tmp_path, 6_000_000)
+    with Command(tmp_path, *RUN) as run:
+        wait_until(lambda: shots_in(tmp_path / "a.zarr"))
+        run.descendants("shotmill_flows.server")[0].kill()
+        code, output = run.wait()
+    assert (code, "was lost" in output, "Traceback" in output) == (1, True, False), output
+    assert Command(tmp_path, *RUN).wait()[0] == 0
+    assert_as_undisturbed(tmp_path)
+
+
+def test_serve_outlives_its_server_and_its_schedule_outlives_serve(tmp_path):
+    write_spec(tmp_path, 6_000_000)
+    (tmp_path / "nightly.toml").write_text(
+        'cron = "0 3 * * *"\ntimezone = "America/Lima"\nhours = 1\nsweeps = "sweep.toml"'
+    )
+    options, store = ("--backend", "cpu", "--nightly", "nightly.toml"), tmp_path / "results/a.zarr"
+    sweep = Sweep.from_file(tmp_path / "sweep.toml").model_dump()
+    with Lab(tmp_path, *options) as lab:
+        run = lab.start("sweep", sweep=sweep, out="a")
+        wait_until(lambda: shots_in(store))
+        lab.descendants("shotmill_flows.server")[0].kill()
+        lab.expect("started again")
+        assert lab.ended(run)["state_type"] == "COMPLETED"
+        orphan = lab.start("sweep", sweep=sweep | {"seed": 1}, out="b")
+        wait_until(lambda: shots_in(tmp_path / "results/b.zarr"))
+        lab.process.kill()
+        wait_until(lambda: not lab.descendants(), 30)
+    with Lab(tmp_path, *options) as lab:
+        assert lab.ended(orphan)["state_type"] == "CRASHED"
+        nights = wait_until(lambda: lab.runs("nightly", "SCHEDULED"), pause=1)
+        assert {night["expected_start_time"][11:16] for night in nights} == {"08:00"}
+    assert_as_undisturbed(tmp_path, store)
+
+
+@as_root
+def test_the_disk_fills(tmp_path):
+    write_spec(tmp_path)
+    (disk := tmp_path / "disk").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk], check=True)
+    try:
+        arguments = *RUN[:3], "disk/a.zarr", *RUN[4:], "--no-prefect"
+        with Command(tmp_path, *arguments) as run:
+            wait_until(lambda: shots_in(disk / "a.zarr"))
+            while run.process.poll() is None:  # each commit frees as much as it takes
+                with pytest.raises(OSError, match="No space"), (disk / "filler").open("ab") as file:
+                    file.write(bytes(1 << 22))
+            code, output = run.wait()
+        assert (code, "No space left" in output, "Traceback" in output) == (1, True, False), output
+        assert shots_in(disk / "a.zarr")
+        (disk / "filler").unlink()
+        assert Command(tmp_path, *arguments).wait()[0] == 0
+        assert_as_undisturbed(tmp_path, "disk/a.zarr")
+    finally:
+        subprocess.run(["umount", disk], check=True)
+
+
+def test_fifty_kills_some_while_points_are_added(tmp_path):
+    """Every other run is killed within 0.15 s of its first write to a label."""
+    make_certificates(tmp_path / "certs")
+    moments, store, torn = random.Random(0), tmp_path / "a.zarr", 0
+    with start_scheduler(tmp_path) as scheduler, start_workers(tmp_path, scheduler.address):
+        joined = *RUN, "--no-prefect", "--scheduler", scheduler.address, "--certs", "certs"
+        for kill in range(50):
+            write_spec(tmp_path, 150_000, [round(0.01 + 1e-4 * i, 4) for i in range(kill + 2)])
+            before, began = shots_in(store), time.time()
+            with Command(tmp_path, *joined):
+                label = store / "problem" / "zarr.json"
+                wait_until(lambda: label.exists() and label.stat().st_mtime > began, pause=0.002)  # noqa: B023
+                time.sleep(moments.uniform(0, 0.15 if kill % 2 else 1.5))
+            assert shots_in(store) >= before
+            torn += xr.open_zarr(store).sizes["point"] < kill + 2
+        assert torn >= 5
+        assert Command(tmp_path, *joined).wait()[0] == 0
+    assert_as_undisturbed(tmp_path)
+
+
+@pytest.fixture
+def hosts():
+    """Prefixes that run a command on one of three hosts. The first is at 10.77.0.1."""
+    hub, *others = names = [f"shotmill-{os.getpid()}-{index}" for index in range(3)]
+    steps = [f"netns add {name}" for name in names] + [f"-n {n} link set lo up" for n in names]
+    steps += [f"-n {hub} link add lan type bridge", f"-n {hub} addr add 10.77.0.1/24 dev lan"]
+    steps += [f"-n {hub} link set lan up"]
+    for index, name in enumerate(others, 2):
+        steps += [
+            f"-n {hub} link add port{index} type veth peer name lan netns {name}",
+            f"-n {hub} link set port{index} master lan up",
+            f"-n {name} addr add 10.77.0.{index}/24 dev lan",
+            f"-n {name} link set lan up",
+        ]
+    try:
+        for step in steps:
+            subprocess.run(["ip", *step.split()], check=True)
+        yield [["ip", "netns", "exec", name] for name in names]
+    finally:
+        for name in names:
+            subprocess.run(["ip", "netns", "delete", name])
+
+
+@as_root
+def test_three_hosts_over_tls_count_as_one_process_does(tmp_path, hosts):
+    """The second worker joins in mid-sweep, and the first then leaves."""
+    write_spec(tmp_path, 4_000_000)
+    assert Command(tmp_path, "certs", "certs").wait()[0] == 0
+    address, hub = "tls://10.77.0.1:8786", {"prefix": hosts[0]}
+    joined = *RUN, "--no-prefect", "--scheduler", address
+    with (
+        Command(tmp_path, "scheduler", "--host", "10.77.0.1", "--certs", "certs", **hub),
+        start_workers(tmp_path, address, 1, prefix=hosts[1]) as first,
+    ):
+        first.expect("joined")
+        make_certificates(tmp_path / "other")
+        for certs in ([], ["--certs", "other"]):
+            code, output = Command(tmp_path, *joined, *certs, prefix=hosts[2]).wait()
+            assert (code, "can be joined" in output) == (1, True), output
+        with Command(tmp_path, *joined, "--certs", "certs", **hub) as run:
+            wait_until(lambda: shots_in(tmp_path / "a.zarr"))
+            with start_workers(tmp_path, address, 1, prefix=hosts[2]) as second:
+                second.expect("joined")
+                time.sleep(3)
+                first.process.send_signal(signal.SIGTERM)
+                code, output = run.wait()
+        assert (code, "10.77.0.2" in output, first.wait()[0]) == (0, True, 0), output
+    assert_as_undisturbed(tmp_path)
