@@ -9,6 +9,7 @@ from shotmill.decoding import bits, tally
 from shotmill.decoding.cpu.backend import CpuBackend
 from shotmill.decoding.devices import open_backend
 from shotmill.decoding.experiment import Experiment, Job
+from shotmill.decoding.for_sinter import SinterSampler
 from shotmill.decoding.sampling import split_row
 from support import built_in, dem_model, stim_shots
 
@@ -58,6 +59,15 @@ def test_rates_are_those_of_stims_shots(backend):
     ):
         assert theirs > 200
         assert fisher_exact([[ours, shots - ours], [theirs, shots - theirs]]).pvalue > 0.001
+
+
+def test_a_sinter_sampler_discards_by_the_tasks_mask(backend):
+    def discards(mask):
+        circuit = stim.Circuit("M(1) 0\nM 1\nDETECTOR rec[-1]\nDETECTOR rec[-2]")
+        task = sinter.Task(circuit=circuit, postselection_mask=np.array([mask], np.uint8))
+        return SinterSampler(MIN_SUM, backend).compiled_sampler_for_task(task).sample(50).discards
+
+    assert (discards(0b01), discards(0b10)) == (0, 50)
 
 
 def test_every_shot_may_be_discarded(backend):

@@ -62,16 +62,22 @@ class SinterSampler(sinter.Sampler):  # type: ignore[misc]
     backend: BackendChoice = "auto"
 
     def compiled_sampler_for_task(self, task: sinter.Task) -> sinter.CompiledSampler:
-        if task.postselection_mask is not None or task.postselected_observables_mask is not None:
-            raise ShotmillError("shotmill's samplers do not postselect. Use its plain decoders.")
+        if task.postselected_observables_mask is not None:
+            raise ShotmillError(
+                "shotmill's samplers do not postselect on observables. Use its plain decoders."
+            )
         sampled = decoded = Model.from_circuit(task.circuit)
         if task.detector_error_model is not None:  # which need not be the circuit's own
             decoded = Model.from_dem(task.detector_error_model)
             decoded = dataclasses.replace(decoded, circuit=task.circuit)
         backend = choose_backend(self.backend)
         recipe = Recipe.of(decoded, with_precision(self.settings, backend))
+        postselected = []
+        if task.postselection_mask is not None:
+            mask = np.unpackbits(task.postselection_mask, bitorder="little")
+            postselected = np.flatnonzero(mask).tolist()
         # sinter adds up what its processes report, so no two may draw the same shots.
-        job = Job(shot_source(sampled, secrets.randbits(63)), recipe)
+        job = Job(shot_source(sampled, secrets.randbits(63)), recipe, postselected)
         return _CompiledSampler(Experiment(job, open_backend(backend)))
 
 
@@ -104,6 +110,7 @@ class _CompiledSampler(sinter.CompiledSampler):  # type: ignore[misc]
         return sinter.AnonTaskStats(
             shots=shots,
             errors=int(counts[tally.ERRORS]),
+            discards=tally.discards(counts, shots),
             seconds=seconds,
             custom_counts=Counter(unconverged=int(counts[tally.UNCONVERGED])),
         )
