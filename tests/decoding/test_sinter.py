@@ -44,8 +44,8 @@ def test_samplers_outgrow_sinters_batches_and_never_share_shots(backend):
     assert [each.errors for each in first[:8]] != [each.errors for each in second[:8]]
 
 
-def test_a_sampler_refuses_postselection():
-    task = sinter.Task(circuit=CIRCUIT, postselection_mask=np.ones(3, np.uint8))
+def test_a_sampler_refuses_to_postselect_observables():
+    task = sinter.Task(circuit=CIRCUIT, postselected_observables_mask=np.ones(1, np.uint8))
     with pytest.raises(ShotmillError, match="postselect"):
         SinterSampler(MinSum()).compiled_sampler_for_task(task)
 

@@ -69,8 +69,9 @@ def test_from_the_form_to_a_table_a_plot_and_a_store(page, tmp_path):
 
         open_form(page, lab)
         page.get_by_role("tab", name="MinSum").click()
-        page.get_by_role("tab", name="str", exact=True).first.click()
-        page.locator("textarea:empty").first.fill(LABEL)
+        name = page.get_by_text("A label for the results").locator("xpath=following::*")
+        name.get_by_role("tab", name="str", exact=True).first.click()
+        name.locator("textarea").first.fill(LABEL)
         page.locator("input[value='100']").first.fill("100000000")
         run = submit(page, lab)
         wait_until(lambda: shots_in(tmp_path / "results/sweep.zarr"))

@@ -14,6 +14,7 @@ MAX_STAGES = 16
 
 Iterations = Annotated[Count, Field(ge=1, le=MAX_ITERATIONS)]
 Gamma = Annotated[float, Field(ge=-1, le=1)]
+_KIND = Field(description="Names this kind of decoder. Leave it as it is.")
 
 
 class _Decoder(Strict):
@@ -68,7 +69,7 @@ class _Propagation(_Decoder):
 class MinSum(_Propagation):
     """Min-sum belief propagation, with the flooding schedule."""
 
-    kind: Literal["min_sum"] = "min_sum"
+    kind: Annotated[Literal["min_sum"], _KIND] = "min_sum"
     max_iterations: Iterations = Field(default=100, description="Give up after this many.")
     scale: Annotated[float, Field(gt=0, le=1)] | Literal["adaptive"] = Field(
         default=1.0,
@@ -83,7 +84,7 @@ class MinSum(_Propagation):
 class SumProduct(_Propagation):
     """Sum-product belief propagation, with the flooding schedule."""
 
-    kind: Literal["sum_product"] = "sum_product"
+    kind: Annotated[Literal["sum_product"], _KIND] = "sum_product"
     max_iterations: Iterations = Field(default=100, description="Give up after this many.")
     precision: Literal["auto", "float32", "float64"] = Field(
         default="auto", description="Auto is float32."
@@ -97,7 +98,7 @@ class SumProduct(_Propagation):
 class Relay(_Propagation):
     """Relay-BP (Müller et al., arXiv:2506.01779): legs of min-sum with disordered memory."""
 
-    kind: Literal["relay"] = "relay"
+    kind: Annotated[Literal["relay"], _KIND] = "relay"
     gamma0: Gamma = Field(
         default=0.125, description="Every fault's memory strength in the first leg."
     )
@@ -134,7 +135,7 @@ Stage = MinSum | SumProduct | Relay
 class Cascade(_Decoder):
     """Decoders tried in order, each on the shots that the one before left unconverged."""
 
-    kind: Literal["cascade"] = "cascade"
+    kind: Annotated[Literal["cascade"], _KIND] = "cascade"
     stages: tuple[Tagged[Stage], ...] = Field(
         min_length=1, max_length=MAX_STAGES, description="The decoders, cheapest first."
     )
@@ -147,7 +148,7 @@ class Cascade(_Decoder):
 class Sinter(_Decoder):
     """One of sinter's decoders, as a baseline in a sweep. It is given the same shots as ours."""
 
-    kind: Literal["sinter"] = "sinter"
+    kind: Annotated[Literal["sinter"], _KIND] = "sinter"
     decoder: str = Field(description="sinter's name for it, such as pymatching; also the label.")
     module_function: str | None = Field(
         default=None,

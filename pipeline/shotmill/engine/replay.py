@@ -56,6 +56,10 @@ def replay(
     """
     if point.id.size != 1:
         raise ShotmillError(f"replay takes one point, and this is {point.id.size}. Select one.")
+    if not isinstance(point.source.item(), str):
+        raise ShotmillError(
+            "replay needs a point of a store. A CSV does not say how to draw shots."
+        )
     problem = problem_from_json(point.source.item())
     model = model or problem.build()
     if model.fingerprint != point.model.item():

@@ -1,0 +1,110 @@
+"""How the engine copes with many workers, and with many points.
+
+`workers N` runs a sweep on N simulated workers, which only wait, and prints how busy they were.
+`points N...` runs sweeps of that many small points, and prints what is added to their decoding.
+"""
+
+import argparse
+import asyncio
+import multiprocessing
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from distributed import Client, Worker, WorkerPlugin
+
+from shotmill import Sweep, load
+from shotmill.decoding import tally
+from shotmill.decoding.experiment import BlockCounts
+from shotmill.engine.blocks import block_edges
+from shotmill.engine.certificates import make_certificates, read_certificates
+from shotmill.engine.crew import Crew
+from shotmill.engine.hosting import local_cluster
+from shotmill.engine.ledger import Batch
+from shotmill.engine.run import open_run
+from shotmill.engine.worker import plugin_name
+
+SHOTS_PER_SECOND = 1e6  # of a simulated worker
+WORKERS_PER_PROCESS = 64
+
+
+class Waiting(WorkerPlugin):
+    name = plugin_name("cpu")
+
+    def __init__(self):
+        self.busy = 0.0
+
+    def decode(self, point, job, start, stop):
+        time.sleep(seconds := (stop - start) / SHOTS_PER_SECOND)
+        self.busy += seconds
+        counts = np.zeros((len(block_edges(start, stop)) - 1, tally.OBSERVABLE_ERRORS + 1), int)
+        counts[:, tally.LAST_STAGE] = np.diff(block_edges(start, stop))
+        return Batch(start, stop, BlockCounts(counts, np.empty(0, int)), seconds, "simulated")
+
+
+def simulate(address, certs, count):
+    async def run():
+        options = {"security": read_certificates(certs), "silence_logs": True, "memory_limit": 0}
+        workers = [await Worker(address, nthreads=1, plugins=[Waiting()], **options) for _ in count]
+        await asyncio.gather(*(worker.finished() for worker in workers))
+
+    asyncio.run(run())
+
+
+def many_workers(count, seconds, folder):
+    make_certificates(certs := folder / "certs")
+    problems = {"code": "surface", "distance": 3, "p": [0.001, 0.002, 0.003, 0.004]}
+    shots = int(count * seconds * SHOTS_PER_SECOND / 4)
+    sweep = Sweep(stop={"max_shots": shots}, problems=problems, decoders={"kind": "min_sum"})
+    with local_cluster("cpu", 0, certs=certs) as cluster, Client(cluster) as client:
+        address, context = cluster.scheduler_address, multiprocessing.get_context("spawn")
+        for first in range(0, count, WORKERS_PER_PROCESS):
+            share = range(count)[first : first + WORKERS_PER_PROCESS]
+            context.Process(target=simulate, args=(address, certs, share), daemon=True).start()
+        client.wait_for_workers(count)
+        began = time.perf_counter()
+        with Crew("cpu", None, address, certs) as crew, open_run(sweep, folder / "a", crew) as run:
+            run.finish_all()
+        wall = time.perf_counter() - began
+        busy = client.run(lambda dask_worker: dask_worker.plugins[Waiting.name].busy).values()
+    print(f"{count} workers were busy for {sum(busy) / count / wall:.1%} of {wall:.0f} s")
+
+
+def many_points(count, folder):
+    """Each in a process of its own, so that peak memory is that run's."""
+    p = np.linspace(0.001, 0.01, count).tolist()
+    (spec := folder / f"{count}.toml").write_text(
+        f'stop.max_shots = 1000\nproblems = [{{code = "surface", distance = 3, p = {p}}}]\n'
+        'decoders = [{kind = "min_sum"}]'
+    )
+    out, began = spec.with_suffix(".zarr"), time.perf_counter()
+    command = [sys.executable, "-m", "shotmill_flows", "run", spec, "--out", out, "--workers", "1"]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    usage: resource.struct_rusage = os.wait4(process.pid, 0)[2]
+    wall, began = time.perf_counter() - began, time.perf_counter()
+    dataset = load(out)
+    loading, work = time.perf_counter() - began, float(dataset.seconds.sum())
+    assert (dataset.shots == 1000).all()
+    print(
+        f"{count:,} points: {wall:.1f} s, of which {work:.1f} s is decoding; "
+        f"{usage.ru_maxrss / 2**20:.2f} GiB at most in a process; loads in {loading:.2f} s"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["workers", "points"])
+    parser.add_argument("counts", type=int, nargs="+")
+    parser.add_argument("--seconds", type=float, default=90, help="of work for each worker")
+    arguments = parser.parse_args()
+    for count in arguments.counts:
+        with tempfile.TemporaryDirectory() as folder:
+            if arguments.what == "workers":
+                many_workers(count, arguments.seconds, Path(folder))
+            else:
+                many_points(count, Path(folder))
