@@ -6,6 +6,7 @@
 
 import argparse
 import asyncio
+import logging
 import multiprocessing
 import os
 import resource
@@ -15,6 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import dask.config
 import numpy as np
 from distributed import Client, Worker, WorkerPlugin
 
@@ -31,6 +33,11 @@ from shotmill.engine.worker import plugin_name
 
 SHOTS_PER_SECOND = 1e6  # of a simulated worker
 WORKERS_PER_PROCESS = 64
+QUIET = {  # or their own housekeeping would take the cores
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.interval": "1h",
+    "distributed.admin.tick.interval": "2s",
+}
 
 
 class Waiting(WorkerPlugin):
@@ -47,12 +54,16 @@ class Waiting(WorkerPlugin):
         return Batch(start, stop, BlockCounts(counts, np.empty(0, int)), seconds, "simulated")
 
 
-def simulate(address, certs, count):
+def simulate(addresses, certs, count):
+    address = addresses.get()
+    dask.config.set(QUIET)
+
     async def run():
         options = {"security": read_certificates(certs), "silence_logs": True, "memory_limit": 0}
         workers = [await Worker(address, nthreads=1, plugins=[Waiting()], **options) for _ in count]
         await asyncio.gather(*(worker.finished() for worker in workers))
 
+    logging.disable()
     asyncio.run(run())
 
 
@@ -61,11 +72,14 @@ def many_workers(count, seconds, folder):
     problems = {"code": "surface", "distance": 3, "p": [0.001, 0.002, 0.003, 0.004]}
     shots = int(count * seconds * SHOTS_PER_SECOND / 4)
     sweep = Sweep(stop={"max_shots": shots}, problems=problems, decoders={"kind": "min_sum"})
+    context = multiprocessing.get_context("spawn")
+    addresses, firsts = context.SimpleQueue(), range(0, count, WORKERS_PER_PROCESS)
+    for first in firsts:
+        share = range(count)[first : first + WORKERS_PER_PROCESS]
+        context.Process(target=simulate, args=(addresses, certs, share), daemon=True).start()
     with local_cluster("cpu", 0, certs=certs) as cluster, Client(cluster) as client:
-        address, context = cluster.scheduler_address, multiprocessing.get_context("spawn")
-        for first in range(0, count, WORKERS_PER_PROCESS):
-            share = range(count)[first : first + WORKERS_PER_PROCESS]
-            context.Process(target=simulate, args=(address, certs, share), daemon=True).start()
+        for _ in firsts:
+            addresses.put(address := cluster.scheduler_address)
         client.wait_for_workers(count)
         began = time.perf_counter()
         with Crew("cpu", None, address, certs) as crew, open_run(sweep, folder / "a", crew) as run:
@@ -100,7 +114,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["workers", "points"])
     parser.add_argument("counts", type=int, nargs="+")
-    parser.add_argument("--seconds", type=float, default=90, help="of work for each worker")
+    parser.add_argument("--seconds", type=float, default=120, help="of work for each worker")
     arguments = parser.parse_args()
     for count in arguments.counts:
         with tempfile.TemporaryDirectory() as folder:

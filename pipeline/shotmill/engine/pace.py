@@ -16,7 +16,8 @@ _LONGEST_SECONDS = 5.0
 _BATCHES_PER_SECOND = 50  # over all workers: a small part of what one scheduler can pass on
 _MOST_SHOTS = 1 << 27
 _MOST_FIRST_SHOTS = 1 << 14
-_GROWTH = 8  # from one batch to the next, since a small one can miss the hard shots
+_GROWTH = 6  # of a batch over all shots so far, since few shots can miss the hard ones
+_TAPER = 8  # how much smaller a sweep's last batches may be, so that its workers end together
 _MEMORY = 0.7  # the weight that older batches keep in the estimates
 
 # About how many shots a device decodes side by side, and how often over it should be kept busy
@@ -33,13 +34,13 @@ class Pace:
         self._surely_brief = min(brief, _MOST_FIRST_SHOTS)
         self._ledger, self._backend = ledger, backend
         self._issued = ledger.shots
-        self._largest = 0
+        self._seen = 0
         self._shots = self._seconds = self._iterations = self._hardest = 0.0  # of recent batches
 
     def observe(self, batch: Batch) -> None:
         totals = batch.blocks.counts.sum(axis=0)
         bins = np.flatnonzero(totals[tally.HISTOGRAM : tally.OBSERVABLE_ERRORS])
-        self._largest = max(self._largest, batch.stop - batch.start)
+        self._seen += batch.stop - batch.start
         self._shots = _MEMORY * self._shots + batch.stop - batch.start
         self._seconds = _MEMORY * self._seconds + batch.seconds
         self._iterations = _MEMORY * self._iterations + totals[tally.ITERATIONS]
@@ -77,7 +78,10 @@ class Pace:
         horizon = int(min(ledger.shots + wanted, most))
         if ledger.finished or self._issued >= horizon:
             return None
-        size = min(self._size(workers), wanted / sharers, horizon - self._issued)
+        size, left = self._size(workers), horizon - self._issued
+        if workers > 1:
+            size = min(size, max(size / _TAPER, left / (2 * sharers)))
+        size = min(size, wanted / sharers, left)
         start = self._issued
         self._issued = min(round_up(start + math.ceil(max(least, size))), most)
         return start, self._issued
@@ -89,5 +93,5 @@ class Pace:
         balanced = lanes * self._hardest * self._shots / max(1, self._iterations)
         usual = max(_USUAL_SECONDS, workers / _BATCHES_PER_SECOND)
         timely = max(usual * self.speed, min(balanced, _LONGEST_SECONDS * self.speed))
-        trusted = max(_GROWTH * self._largest, _BRIEF_SECONDS * self.speed)
+        trusted = max(_GROWTH * self._seen, _BRIEF_SECONDS * self.speed)
         return min(timely, trusted, _MOST_SHOTS)
