@@ -47,6 +47,8 @@ class PrefectServer:
         self.url = str(httpx.URL(scheme="http", host=host, port=port, path="/api"))
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - closed in __exit__
         self._start()
+        if not address:  # nothing restarts it, so callers should be refused at once if it dies
+            self._listener.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,7 +1,9 @@
+import os
+
 import numpy as np
 import pytest
 
-from shotmill import Cascade, Decoder, MinSum, Relay, ShotmillError, Sweep, collect
+from shotmill import Cascade, Decoder, MinSum, Relay, ShotmillError, Sweep, collect, load
 from shotmill.engine.crew import Crew
 from shotmill.engine.run import open_run
 from support import assert_same_answers, built_in, counts_of, small_sweep, stim_shots
@@ -76,3 +78,40 @@ def test_a_warm_batch_allocates_and_compiles_nothing(tmp_path):
         warm = client.run(held)
         assert run.finish(point).shots == 20_000_000
         assert client.run(held) == warm
+
+
+def sweep_on(crew, out, disturb):
+    sweep = small_sweep({"max_shots": 30_000_000})
+    with open_run(sweep, out, crew) as run:
+        while not run.status(run.plan.points[0]).shots:
+            run.spend(run.plan.points[0], 0.01)
+        before = crew.client.run(disturb)
+        run.finish_all()
+        run.raise_failures()
+    return counts_of(load(out)), before
+
+
+def test_a_worker_outlasts_a_lack_of_memory_and_is_restarted_after_a_fault(tmp_path):
+    def ration():
+        import cupy
+
+        cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_memory_pool().set_limit(size=12 << 20)
+
+    def workspace(dask_worker):
+        return dask_worker.plugins["shotmill-gpu"]._backend.workspace_bytes
+
+    def fault():
+        import cupy
+
+        source = 'extern "C" __global__ void stray(int* nowhere) { *nowhere = 1; }'
+        cupy.RawKernel(source, "stray")((1,), (1,), (0,))
+        return os.getpid()
+
+    with Crew("gpu", workers=1) as crew:
+        expected, roomy = sweep_on(crew, tmp_path / "a", workspace)
+        assert sweep_on(crew, tmp_path / "b", ration)[0] == expected
+        assert max(crew.client.run(workspace).values()) < max(roomy.values())
+        counts, pids = sweep_on(crew, tmp_path / "c", fault)
+        assert counts == expected
+        assert [*crew.client.run(os.getpid).values()] != [*pids.values()]

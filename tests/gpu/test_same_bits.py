@@ -60,6 +60,17 @@ def test_every_design_gives_the_same_bits(design, model, kind, force):
     assert_same_answers(decode(model, settings, "gpu", "float16"), in_half)
 
 
+@pytest.mark.parametrize("design", DESIGNS)
+def test_every_design_takes_each_shots_own_priors(design, force):
+    model = built_in("bb72", 0.006, rounds=2)
+    settings = Relay(detectors="correlated", solutions=3, min_solutions=2, **SHORT_RELAY)
+    on_cpu, in_half = decode(model, settings, "cpu"), decode(model, settings, "gpu", "float16")
+    assert 0 < on_cpu.converged.mean() < 1
+    force(design)
+    assert_same_answers(decode(model, settings, "gpu"), on_cpu)
+    assert_same_answers(decode(model, settings, "gpu", "float16"), in_half)
+
+
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(
     "settings",

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from shotmill.decoding.bits import Array, word_count
+from shotmill.decoding.bits import Array, joined, word_count
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -52,9 +52,22 @@ class Answers(NamedTuple):
             ),
         )
 
+    @classmethod
+    def joined(cls, parts: Sequence[Answers]) -> Answers:
+        return cls(*map(joined, zip(*parts, strict=True)))
 
-# (events, shots): decodes those rows of `events`, or every row if `shots` is None.
-Propagator = Callable[[Array, Array | None], Answers]
+    def overwrite(self, rows: Array, newer: Answers) -> None:
+        for old, new in zip(self, newer, strict=True):
+            if new.size:
+                old[rows] = new
+
+
+class Propagator(Protocol):
+    def __call__(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
+        """Decode those rows of `events`, or every row if `shots` is None. With a schedule's
+        `own_priors`, `priors` has a row of negative log-odds for each shot that is decoded."""
+
+
 # (events, shots, posteriors): a shot whose syndrome has no solution comes back unconverged.
 Solver = Callable[[Array, Array, Array], Answers]
 # (first shot, count) to a row of words a shot: the detectors' words, then the observables'.

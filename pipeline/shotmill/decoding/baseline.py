@@ -14,6 +14,7 @@ import stim
 from shotmill.decoding import bits
 from shotmill.decoding.backend import Answers, Backend
 from shotmill.decoding.bits import Array
+from shotmill.decoding.chain import Chain
 from shotmill.decoding.settings import Sinter
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
@@ -61,32 +62,31 @@ class BaselineRecipe:
             raise ShotmillError(f"sinter's decoder {name!r} cannot be set up: {error}") from None
         raise ShotmillError(f"decoder is {name!r}, but must be one of {', '.join(decoders)}")
 
-    def build(self, backend: Backend) -> Baseline:
-        return Baseline(self, backend)
+    def build(self, backend: Backend) -> Chain:
+        shot_bytes = self.num_detectors + self.num_observables + 64
+        return Chain([Baseline(self, backend).decode], backend.xp, shot_bytes)
 
 
 class Baseline:
-    """Stands in for a `Chain`. It runs on the host, and its shots count as converged."""
+    """A chain's only stage. It runs on the host, and its shots count as converged."""
 
     def __init__(self, recipe: BaselineRecipe, backend: Backend) -> None:
         self._backend, self._detectors = backend, recipe.num_detectors
         self._compiled, self._lock = recipe.compile(), threading.Lock()
-        self.shot_bytes = recipe.num_detectors + recipe.num_observables + 64
 
-    def decode(self, events: Array) -> tuple[Answers, Array]:
+    def decode(self, events: Array, _: Array | None) -> Answers:
         xp, shots = self._backend.xp, len(events)
         packed = self._backend.to_host(bits.to_bytes(events, self._detectors))
         with self._lock:
             flips = self._compiled.decode_shots_bit_packed(bit_packed_detection_event_data=packed)
         unwanted = xp.empty((shots, 0), np.uint32)
-        answers = Answers(
+        return Answers(
             xp.asarray(bits.from_bytes(flips)),
             xp.ones(shots, np.bool_),
             xp.zeros(shots, np.int32),
             unwanted,
             unwanted.astype(np.float32),
         )
-        return answers, xp.zeros(shots, np.uint8)
 
 
 def _split_dem(circuit: stim.Circuit) -> stim.DetectorErrorModel:

@@ -4,6 +4,7 @@ Every function takes NumPy or CuPy arrays and answers in kind.
 """
 
 import sys
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -49,3 +50,8 @@ def unpack(words: Array, bits: int) -> Array:
     xp = module_of(words)
     flat = xp.unpackbits(xp.ascontiguousarray(words).view(np.uint8), bitorder="little")
     return xp.ascontiguousarray(flat.reshape(len(words), 32 * words.shape[1])[:, :bits]).view(bool)
+
+
+def joined(arrays: Sequence[Array]) -> Array:
+    """One after another. A lone array is not copied."""
+    return arrays[0] if len(arrays) == 1 else module_of(arrays[0]).concatenate(arrays)

@@ -10,11 +10,12 @@ from scipy.special import logit
 from shotmill.decoding import bits
 from shotmill.decoding.backend import Answers, Extras
 from shotmill.decoding.bits import Array
-from shotmill.decoding.chain import Chain, Recipe, parts
+from shotmill.decoding.chain import Chain, Recipe
 from shotmill.decoding.devices import BackendChoice, choose_backend, open_backend, with_precision
 from shotmill.decoding.graph import MESSAGE_CAP, Graph
 from shotmill.decoding.sampling import shot_source
 from shotmill.decoding.settings import Relay, Settings
+from shotmill.decoding.stages import VIEWS, parts
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
 
@@ -108,7 +109,7 @@ class Decoder:
         extras = Extras(corrections, "answer" if posteriors else None)
         faults = len(self._only_graph().assumed) if corrections or posteriors else 0
         if extras not in self._chains:
-            self._chains[extras] = Chain(self._recipe, self._device, extras)
+            self._chains[extras] = self._recipe.build(self._device, extras)
         chain = self._chains[extras]
 
         shot_bytes = chain.shot_bytes + 3 * events.shape[1] * events.itemsize + 24 * faults
@@ -134,12 +135,13 @@ class Decoder:
         return _rebuild, (self.model, self.settings, self.backend, self._threads)
 
     def _only_graph(self) -> Graph:
-        if len(self._recipe.graphs) > 1:
+        view, *others = {VIEWS[stage.detectors][-1] for stage in self._recipe.stages}
+        if others:
             raise ShotmillError(
                 "this cascade's stages decode different detectors, so their faults differ and it "
                 "has no corrections or posteriors. Give every stage the same `detectors`."
             )
-        return next(iter(self._recipe.graphs.values()))
+        return self._recipe.graphs[view]
 
     def _checked_shape(self, events: Any, bit_packed: bool) -> Array:
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,13 +12,16 @@ from numpy.typing import NDArray
 from shotmill.decoding import bits
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.baseline import BaselineRecipe
-from shotmill.decoding.chain import Recipe, parts
+from shotmill.decoding.bits import Array, joined
+from shotmill.decoding.chain import Begun, Recipe
 from shotmill.decoding.sampling import ShotSource, shot_source, split_row
 from shotmill.decoding.settings import Settings, Sinter
+from shotmill.decoding.stages import parts
 from shotmill.decoding.tally import OBSERVABLE_ERRORS
 from shotmill.problems.model import Model
 
 FAILED_SHOTS_KEPT = 100
+_HELD_SHARE = 0.2  # of the workspace, for shots that wait for the later stages
 
 
 @dataclass(frozen=True)
@@ -66,23 +69,38 @@ class Experiment:
 
     def run(self, bounds: NDArray[np.int64]) -> BlockCounts:
         """Count the blocks of shots that lie between neighbouring `bounds`."""
-        backend, xp = self._backend, self._backend.xp
-        first, last = int(bounds[0]), int(bounds[-1])
+        backend, first = self._backend, int(bounds[0])
         width = OBSERVABLE_ERRORS + self._recipe.num_observables
-        counts = xp.zeros((len(bounds) - 1, width), np.int64)
+        counts = backend.xp.zeros((len(bounds) - 1, width), np.int64)
         failed_shots = np.empty(0, np.int64)
-        for part in parts(last - first, self._chain.shot_bytes, backend):
-            start, count = first + part.start, part.stop - part.start
-            events, truth = split_row(self._sample(start, count), self._recipe.num_detectors)
-            within, kept = xp.asarray(np.clip(bounds - start, 0, count)), None
-            if self._postselected is not None:
-                kept = xp.flatnonzero(~(events & self._postselected).any(axis=1))
-                events, truth, within = events[kept], truth[kept], xp.searchsorted(kept, within)
-            answers, stages = self._chain.decode(events)
-            failed = backend.tally(answers, stages, truth, within, counts)
+        for shots, begun, truth, kept in self._begin(first, int(bounds[-1])):
+            within = backend.xp.asarray(np.clip(bounds - shots.start, 0, len(shots)))
+            if kept is not None:
+                within = backend.xp.searchsorted(kept, within)
+            failed = backend.tally(*self._chain.finish(begun), truth, within, counts)
             if room := FAILED_SHOTS_KEPT - len(failed_shots):
-                rows = xp.flatnonzero(failed)[:room]
+                rows = backend.xp.flatnonzero(failed)[:room]
                 found = backend.to_host(rows if kept is None else kept[rows])
-                failed_shots = np.append(failed_shots, start + found)
-            del events, truth, answers, stages, failed, kept  # the next part reuses their memory
+                failed_shots = np.append(failed_shots, shots.start + found)
+            del begun, truth, kept, failed  # the next shots reuse their memory
         return BlockCounts(backend.to_host(counts).copy(), failed_shots)
+
+    def _begin(self, first: int, last: int) -> Iterator[tuple[range, list[Begun], Array, Array]]:
+        """Runs of shots that have been through the first stage, as long as memory allows; their
+        true observables; and, with postselection, which of the run's shots were kept."""
+        backend, start = self._backend, first
+        begun, truths, kept = [], [], []
+        for part in parts(last - first, self._chain.shot_bytes, backend):
+            at, stop = first + part.start, first + part.stop
+            events, truth = split_row(self._sample(at, stop - at), self._recipe.num_detectors)
+            if self._postselected is not None:
+                rows = backend.xp.flatnonzero(~(events & self._postselected).any(axis=1))
+                events, truth = events[rows], truth[rows]
+                kept.append(rows + (at - start))
+            begun.append(self._chain.begin(events))
+            truths.append(truth.copy())
+            del events, truth
+            held = sum(each.nbytes for each in (*begun, *truths, *kept))
+            if stop == last or held > backend.workspace_bytes * _HELD_SHARE:
+                yield range(start, stop), begun, joined(truths), joined(kept) if kept else None
+                start, begun, truths, kept = stop, [], [], []

@@ -8,21 +8,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from shotmill.decoding.bits import word_count
 from shotmill.decoding.phi import SERIES
-from shotmill.decoding.settings import Detectors, Precision
+from shotmill.decoding.settings import Precision
 from shotmill.errors import ShotmillError
 from shotmill.problems.matrices import BitMatrix, parity
 from shotmill.problems.model import Model
 
+View = Literal["all", "basis", "other"]  # which of a model's detectors a graph has
+
 # No message is larger. A check starts from the cap, which also serves a check of degree 1.
 MESSAGE_CAP = {"float16": 2.0**9, "float32": 2.0**19, "float64": 2.0**40}
-_WEIGHT_UNIT = 2.0**-20
+WEIGHT_UNIT = 2.0**-20
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +57,17 @@ class Graph:
     assumed_observables: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, model: Model, which: Detectors) -> Graph:
-        detectors = np.arange(model.num_detectors)
+    def of(cls, model: Model, which: View) -> Graph:
+        if which == "all":
+            return cls.seeing(model, np.arange(model.num_detectors))
         if which == "basis":
-            detectors, model = model.basis_detectors, model.basis_model
+            return cls.seeing(model.basis_model, model.basis_detectors)
+        others = np.setdiff1d(np.arange(model.num_detectors), model.basis_detectors)
+        return cls.seeing(model.seen_by(others, observables=False), others)
+
+    @classmethod
+    def seeing(cls, model: Model, detectors: NDArray[np.int64]) -> Graph:
+        """The graph of a model whose detectors are these of a whole shot."""
         assumed, doubt = model.likely, model.doubt
         degrees = np.diff(model.checks.indptr)
         faults = np.flatnonzero((doubt > 0) & (degrees > 0))
@@ -85,6 +95,11 @@ class Graph:
     def num_edges(self) -> int:
         return int(self.checks.nnz)
 
+    @property
+    def doubt(self) -> NDArray[np.float64]:
+        """The probability of each variable."""
+        return np.array(expit(self.log_odds))
+
     @cached_property
     def variable_degrees(self) -> NDArray[np.int64]:
         return np.array(np.diff(self.checks.indptr), np.int64)
@@ -96,7 +111,7 @@ class Graph:
     @cached_property
     def weights(self) -> NDArray[np.int64]:
         """The cost of each variable in an answer. Integers add to the same sum in any order."""
-        return np.array(np.rint(-self.log_odds / _WEIGHT_UNIT), np.int64)
+        return np.array(np.rint(-self.log_odds / WEIGHT_UNIT), np.int64)
 
     @cached_property
     def observable_words(self) -> NDArray[np.uint32]:

@@ -22,6 +22,9 @@ class Schedule(NamedTuple):
     legs: int = 0
     leg_iterations: int = 0
     solutions: int = 1
+    quorum: int = 1  # the solutions that a shot needs to count as converged
+    # Each shot brings its priors. A leg's first messages to the checks are still the graph's.
+    own_priors: bool = False
 
     @classmethod
     def of(cls, stage: Stage) -> Schedule:
@@ -36,6 +39,7 @@ class Schedule(NamedTuple):
                 legs=stage.legs,
                 leg_iterations=stage.leg_iterations,
                 solutions=stage.solutions,
+                quorum=stage.min_solutions,
             )
         plain = cls(stage.max_iterations, stage.early_exit)
         if not isinstance(stage, MinSum):

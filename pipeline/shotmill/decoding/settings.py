@@ -7,7 +7,7 @@ from pydantic import Field, TypeAdapter, model_validator
 from shotmill.strict import Count, Strict
 
 Precision = Literal["float16", "float32", "float64"]
-Detectors = Literal["all", "basis"]
+Detectors = Literal["all", "basis", "correlated"]
 
 MAX_ITERATIONS = 1_000_000_000  # of one shot, over all legs and stages
 MAX_STAGES = 16
@@ -39,7 +39,9 @@ class _Decoder(Strict):
 
 class _Propagation(_Decoder):
     detectors: Detectors = Field(
-        default="all", description="Decode every detector, or only those in the memory's own basis."
+        default="all",
+        description="Decode every detector; only those in the memory's own basis; or those, with "
+        "priors that follow from decoding the others first.",
     )
     osd_order: Annotated[Count, Field(ge=0, le=1000)] | None = Field(
         default=None,
@@ -115,6 +117,9 @@ class Relay(_Propagation):
         default=1,
         description="Stop once this many legs have converged, and keep the likeliest answer.",
     )
+    min_solutions: Annotated[Count, Field(ge=1)] = Field(
+        default=1, description="A shot with fewer goes on to OSD or the next stage, as unconverged."
+    )
 
     @property
     def most_iterations(self) -> int:
@@ -124,6 +129,8 @@ class Relay(_Propagation):
     def _ordered_range(self) -> Self:
         if self.gamma_min > self.gamma_max:
             raise ValueError(f"gamma_min ({self.gamma_min}) is above gamma_max ({self.gamma_max})")
+        if self.min_solutions > min(self.solutions, self.legs + 1):
+            raise ValueError("min_solutions is more than `solutions`, or than there are legs")
         return self
 
 

@@ -114,7 +114,7 @@ class Plan:
             baseline = BaselineRecipe.of(model, asked)
             baseline.compile()
             fingerprints.append(baseline.fingerprint)
-        if any(stage.detectors == "basis" for stage in stages_of(asked)):
+        if any(stage.detectors != "all" for stage in stages_of(asked)):
             model.basis_detectors  # noqa: B018 - raises, with the reason, if there are none
         request = _identity(fingerprints, asked, self.sweep.seed)
         settings = self._resumed(request, model) or with_precision(asked, self.backend)
@@ -162,7 +162,9 @@ def _identity(fingerprints: list[str], settings: Settings | Sinter, seed: int) -
 
 
 def _stage_settings(settings: Settings | Sinter) -> list[dict[str, Any]]:
-    return [stage.model_dump(exclude={"name"}) for stage in stages_of(settings) or [settings]]
+    """A setting newer than the first release is left out at its default, so old points resume."""
+    stages = [stage.model_dump(exclude={"name"}) for stage in stages_of(settings) or [settings]]
+    return [{k: v for k, v in each.items() if (k, v) != ("min_solutions", 1)} for each in stages]
 
 
 def _decoder_labels(settings: Settings | Sinter) -> dict[str, Any]:

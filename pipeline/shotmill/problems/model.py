@@ -177,8 +177,12 @@ class Model:
     @cached_property
     def basis_model(self) -> Model:
         """This model as `basis_detectors` see it: faults that they cannot tell apart are one."""
-        symptoms = sparse.vstack([self.checks[self.basis_detectors], self.observables], "csc")
-        return self._merged(symptoms, self.priors, len(self.basis_detectors))
+        return self.seen_by(self.basis_detectors)
+
+    def seen_by(self, detectors: NDArray[np.int64], *, observables: bool = True) -> Model:
+        """The model of only these detectors, with or without the observables."""
+        rows = [self.checks[detectors], self.observables[: None if observables else 0]]
+        return self._merged(sparse.vstack(rows, "csc"), self.priors, len(detectors))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -56,6 +56,7 @@ LABELS = (
     Label("legs", "integer", "how many legs may follow it"),
     Label("leg_iterations", "integer", "the length of each of those"),
     Label("solutions", "integer", "how many solutions Relay looks for"),
+    Label("min_solutions", "integer", "how many it needs, to count as converged"),
     Label("sinter_decoder", "text", "sinter's name for a baseline"),
     Label("id", "text", "a hash of the model, the settings, the seed and the revision", False),
     Label("request", "text", 'the same, with a precision that was "auto" left so', False),

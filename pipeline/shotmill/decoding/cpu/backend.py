@@ -53,10 +53,17 @@ class CpuBackend:
         vectors = graph.num_edges + 2 * graph.num_variables + 7 * graph.num_checks
         threads = self._threads_that_fit(graph, vectors * LANES * tables.priors.itemsize, "BP")
 
-        def decode(events: NDArray[np.uint32], chosen: NDArray[np.int64] | None) -> Answers:
-            syndromes = _syndromes(graph, events, chosen)
+        def decode(
+            events: NDArray[np.uint32],
+            shots: NDArray[np.int64] | None,
+            priors: NDArray[Any] | None = None,
+        ) -> Answers:
+            syndromes = _syndromes(graph, events, shots)
+            own = np.empty((len(syndromes), 0), precision) if priors is None else priors
             return _in_parts(
-                lambda part, out: propagate(tables, schedule, series, syndromes[part], out, peak),
+                lambda part, out: propagate(
+                    tables, schedule, series, syndromes[part], own[part], out, peak
+                ),
                 Answers.blank(np, len(syndromes), graph, extras, precision),
                 threads,
                 least=max(LANES, _LEAST_PART_EDGES // (graph.num_edges + 1)),

@@ -26,6 +26,7 @@ from shotmill.decoding.cpu.simd import (
     vectors,
 )
 from shotmill.decoding.cpu.tables import Tables
+from shotmill.decoding.graph import WEIGHT_UNIT
 from shotmill.decoding.schedule import Schedule
 
 
@@ -41,6 +42,7 @@ class _State(NamedTuple):
     scales: NDArray[Any]  # (1,)
     syndrome: NDArray[np.uint32]  # (checks,)
     parities: NDArray[np.uint32]  # (checks,): of positive messages, and above them of decisions
+    priors: NDArray[Any]  # (variables,) if shots bring their own, and otherwise empty
     present: NDArray[np.uint32]  # (variables + 1, 2): a variable, and the lanes that decided for it
 
 
@@ -64,7 +66,7 @@ def memory_strength(schedule: Schedule, leg: int, variable: int) -> float:
 
 
 @njit
-def _new_state(tables: Tables, series: Any) -> _State:
+def _new_state(tables: Tables, series: Any, own_priors: bool) -> _State:
     dtype, checks, variables = tables.priors.dtype, tables.num_checks, len(tables.priors)
     state = _State(
         vectors(len(tables.edge_checks), dtype),
@@ -76,6 +78,7 @@ def _new_state(tables: Tables, series: Any) -> _State:
         vectors(1, dtype),
         np.zeros(checks, np.uint32),
         np.zeros(checks, np.uint32),
+        vectors(variables * own_priors, dtype),
         np.zeros((variables + 1, 2), np.uint32),
     )
     state.opening.fill(tables.empty_summary)
@@ -119,11 +122,13 @@ def _update_variables(
     messages, beliefs, finished, growing = state[:4]
     replies, parities, present = state.replies, state.parities, state.present
     scales = load(state.scales, 0)
-    count = np.uint64(0)
+    count, own = np.uint64(0), state.priors
     for variable in range(len(priors)):
         start, stop = np.uint64(starts[variable]), np.uint64(starts[variable + 1])
         posterior = prior = splat(priors[variable])
         opening = encode(prior, series)
+        if len(own):
+            posterior = prior = load(own, variable)
         if memory:
             previous = select(fresh, prior, load(beliefs, 2 * variable))
             posterior = fma(load(beliefs, 2 * variable + 1), previous - prior, prior)
@@ -170,10 +175,12 @@ def _set_memory(state: _State, schedule: Schedule, lane: int, leg: int) -> None:
 
 
 @njit
-def _weight(tables: Tables, present: NDArray[np.uint32], lane: int) -> int:
+def _weight(tables: Tables, own: NDArray[Any], present: NDArray[np.uint32], lane: int) -> int:
     total = 0
     for row in range(len(present)):
-        total += tables.weights[present[row, 0]] * (present[row, 1] >> lane & 1)
+        variable = present[row, 0]
+        cost = int(-own[variable, lane] / WEIGHT_UNIT) if len(own) else tables.weights[variable]
+        total += cost * (present[row, 1] >> lane & 1)
     return total
 
 
@@ -207,13 +214,15 @@ def propagate(
     schedule: Schedule,
     series: Any,
     syndromes: NDArray[np.uint32],
+    priors: NDArray[Any],
     out: Answers,
     peak_posteriors: bool,
 ) -> None:
     """Decode every row of `syndromes` into the same row of `out`."""
     if len(syndromes) == 0:
         return
-    state = _new_state(tables, series)
+    state = _new_state(tables, series, schedule.own_priors)
+    state.priors.fill(-1)
     shots, legs, ages, totals, solutions, best = np.zeros((6, LANES), np.int64)
     state.beliefs.fill(schedule.gamma0)
     state.scales.fill(schedule.scale)
@@ -223,6 +232,8 @@ def propagate(
         for lane in range(LANES):
             if fresh >> lane & 1 and next_shot < len(syndromes):
                 _load_syndrome(state, lane, syndromes[next_shot])
+                for variable in range(len(state.priors)):
+                    state.priors[variable, lane] = priors[next_shot, variable]
                 if legs[lane]:
                     _set_memory(state, schedule, lane, 0)
                 shots[lane] = next_shot
@@ -252,7 +263,7 @@ def propagate(
 
             keep = leg == 0
             if solved:
-                weight = _weight(tables, present, lane)
+                weight = _weight(tables, state.priors, present, lane)
                 keep = solutions[lane] == 0 or weight < best[lane]
                 best[lane] = weight if keep else best[lane]
                 solutions[lane] += 1
@@ -268,6 +279,7 @@ def propagate(
                 legs[lane] += 1
                 _set_memory(state, schedule, lane, leg + 1)
             else:
-                out.converged[shot], out.iterations[shot] = solutions[lane] > 0, totals[lane]
+                out.converged[shot] = solutions[lane] >= schedule.quorum
+                out.iterations[shot] = totals[lane]
                 fresh |= 1 << lane
                 live ^= 1 << lane

@@ -111,7 +111,7 @@ class GpuBackend:
         )
         kernel = PersistentKernel(program, "decode", graph)
         s = schedule
-        counts = s.first_iterations, s.leg_iterations, s.legs, s.solutions
+        counts = s.first_iterations, s.leg_iterations, s.legs, s.solutions, s.quorum
         numbers = struct(
             *np.array([*counts, s.early_exit, s.adaptive_scale], np.int32),
             *np.array([s.scale, s.gamma0, s.gamma_min, s.gamma_span], np.float32),
@@ -121,12 +121,13 @@ class GpuBackend:
             syndrome_bytes(len(layout.checks)),
         )
 
-        def decode(events: Array, chosen: Array | None) -> Answers:
-            syndromes = kernel.syndromes(events, chosen)
+        def decode(events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
+            syndromes = kernel.syndromes(events, shots)
+            own = np.uint64(0) if priors is None else priors
             answers = Answers.blank(cp, len(syndromes), graph, extras, precision)
             blocks, queue, scratch = kernel.workspace(ceil_div(len(syndromes), lanes))
             overflow = cp.empty(blocks * overflow_bytes, np.uint8)
-            batch = struct(syndromes, queue, overflow, scratch, np.uint32(len(syndromes)))
+            batch = struct(syndromes, own, queue, overflow, scratch, np.uint32(len(syndromes)))
             kernel(blocks, numbers, batch, struct(*answers))
             return answers
 

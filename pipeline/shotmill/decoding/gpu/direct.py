@@ -34,7 +34,7 @@ def direct_layout(graph: Graph, card: Card) -> Layout:
         check_starts,
         edges[np.argsort(checks, kind="stable")][np.argsort(entries)],
     )
-    state_bytes = 8 * (graph.num_checks + len(degrees)) + 4 * len(edges) + 32
+    state_bytes = 8 * graph.num_checks + 12 * len(degrees) + 4 * len(edges) + 40
     on_chip = state_bytes <= card.shared_room(graph.num_checks)
     warps = ceil_div(len(degrees) + 1, _VARIABLES_PER_THREAD * WARP)
     series = phi.SERIES["float32"]

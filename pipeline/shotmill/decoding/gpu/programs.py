@@ -24,7 +24,7 @@ from shotmill.decoding.gpu.layout import (
     syndromes_fit,
 )
 from shotmill.decoding.gpu.source import assemble
-from shotmill.decoding.graph import MESSAGE_CAP, Graph
+from shotmill.decoding.graph import MESSAGE_CAP, WEIGHT_UNIT, Graph
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.settings import Precision
 
@@ -110,6 +110,8 @@ def decoder_program(
         "SUM_PRODUCT": schedule.sum_product,
         "SCALED": schedule.adaptive_scale or schedule.scale != 1,
         "MEMORY": schedule.memory,
+        "OWN_PRIORS": schedule.own_priors,
+        "WEIGHT_UNIT": WEIGHT_UNIT,
         "LIMIT_MEMORY": precision == "float16" and _can_reach_memory_limit(graph, schedule),
         "MEMORY_LIMIT": _MEMORY_LIMIT,
         "ANSWER_POSTERIORS": extras.posteriors == "answer",

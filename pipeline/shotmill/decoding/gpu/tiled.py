@@ -99,7 +99,7 @@ def tiled_layout(graph: Graph, precision: Precision, shape: Shape) -> Layout:
         threads=shape.threads,
         blocks_per_sm=shape.blocks_per_sm,
         shared_bytes=capacity * _SEGMENT_BYTES + _SPARE_BYTES,
-        scratch_bytes=16 * (graph.num_checks + len(segment_checks)) + 8 * len(variables),
+        scratch_bytes=16 * (graph.num_checks + len(segment_checks)) + 12 * len(variables) + 16,
     )
 
 

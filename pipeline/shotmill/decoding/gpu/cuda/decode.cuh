@@ -5,6 +5,8 @@
 //
 // A design holds the messages, and offers:
 //   restart(lane, leg)                  make the priors the lane's messages; in leg 0, forget all
+//   take_priors(lane, prior)            with OWN_PRIORS, after that: the new shot's prior(position),
+//                                       for all but the messages that a leg starts with
 //   iterate(scale)                      one iteration of every lane, ending in a barrier
 //   for_each_present(lane, body)        body(position) for the variables decided present
 //   for_each_posterior(body)            body(position, posterior)
@@ -13,6 +15,7 @@
 
 struct Batch {
   const u32* syndromes;  // CHECK_WORDS a shot
+  const Scalar* priors;  // with OWN_PRIORS, VARIABLES a shot
   u32* queue;            // the next shot to take; starts at 0
   Syndromes* overflow;   // one a block, used when they are too large for shared memory
   char* scratch;         // the design's own, SCRATCH_BYTES a block
@@ -123,6 +126,14 @@ class Decoder {
 #pragma unroll
     for (int each = 0; each < LANES; each++)
       if (each == lane) left[each] = leg_length(now.leg);
+    if constexpr (OWN_PRIORS)
+      if (finished) design.take_priors(lane, [&](u32 at) { return own_prior(lane, at); });
+  }
+
+  INLINE Scalar own_prior(int lane, u32 position) const {
+    const u32 shot = progress(lane).shot, variable = context.variables.index[position];
+    if (shot >= batch.shots || variable == NONE) return context.variables.priors[position];
+    return batch.priors[u64(shot) * VARIABLES + variable];
   }
 
   // An idle lane is given an empty syndrome, which costs the least to go on decoding.
@@ -143,7 +154,7 @@ class Decoder {
     now.solutions += solved;
     now.iterations += age(lane, now.leg);
     if (finished && threadIdx.x == 0) {
-      out.converged[now.shot] = now.solutions > 0;
+      out.converged[now.shot] = now.solutions >= schedule.quorum;
       out.iterations[now.shot] = now.iterations;
     }
   }
@@ -151,7 +162,10 @@ class Decoder {
   INLINE i64 answer_weight(int lane) {
     __shared__ i64 of_warp[THREADS / WARP];
     i64 weight = 0;
-    design.for_each_present(lane, [&](u32 at) { weight += context.variables.weights[at]; });
+    design.for_each_present(lane, [&](u32 at) {
+      if constexpr (OWN_PRIORS) weight -= i64(to_float(own_prior(lane, at), 0) / WEIGHT_UNIT);
+      else weight += context.variables.weights[at];
+    });
     for (int step = WARP / 2; step; step /= 2) weight += __shfl_xor_sync(ALL, weight, step);
     if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = weight;
     __syncthreads();

@@ -68,6 +68,7 @@ struct State {
   Word messages[EDGES + 1];
   Word posteriors[VARIABLES + 1];
   Word gammas[MEMORY ? VARIABLES + 1 : 1];
+  Word priors[OWN_PRIORS ? VARIABLES + 1 : 1];
 };
 static_assert(sizeof(State) <= SCRATCH_BYTES + SHARED_BYTES);
 
@@ -103,6 +104,15 @@ class Direct {
     }
   }
 
+  template <class Prior>
+  INLINE void take_priors(int lane, Prior prior_at) {
+    const Word mask = mask_of(1 << lane);
+    for (u32 v = threadIdx.x; v < VARIABLES; v += THREADS) {
+      state.priors[v] = blend(mask, from_scalar(prior_at(v)), state.priors[v]);
+      state.posteriors[v] = blend(mask, state.priors[v], state.posteriors[v]);
+    }
+  }
+
   INLINE void iterate(Word scale) {
     for (u32 check = threadIdx.x; check < CHECKS; check += THREADS) {
       constexpr Word EMPTY = SUM_PRODUCT ? 0 : CAP;
@@ -116,7 +126,8 @@ class Direct {
     __syncthreads();
     for (u32 v = threadIdx.x; v < VARIABLES; v += THREADS) {
       const Word previous = state.posteriors[v];
-      Word sum = bias(from_scalar(context.variables.priors[v]), previous, state.gammas[MEMORY * v]);
+      const Word prior = OWN_PRIORS ? state.priors[v] : from_scalar(context.variables.priors[v]);
+      Word sum = bias(prior, previous, state.gammas[MEMORY * v]);
       const u32 degree = __ldg(tables.degrees + v);
       with_degree(degree, [&]<int DEGREE>() { sum = update_variable<DEGREE>(v, degree, sum, scale); });
       state.posteriors[v] = sum;

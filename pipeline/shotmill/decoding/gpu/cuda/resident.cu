@@ -17,6 +17,7 @@
 
 constexpr int ROUNDS = ceil_div(VARIABLES, THREADS);
 constexpr int DECISION_WORDS = ceil_div(ROUNDS, 16);
+constexpr int PRIORS_PER_WORD = OWN_PRIORS ? 1 : LANES;  // packed, where the lanes share them
 
 // How many threads have an edge j in a round; THREADS or more means all.
 template <int ROUND, int J>
@@ -76,7 +77,7 @@ class Resident {
     }
 #pragma unroll
     for (int r = 0; r < ROUNDS; r++)
-      priors[r / LANES] |= Word(context.variables.priors[position(r)]) << r % LANES * 16;
+      priors[r / PRIORS_PER_WORD] |= Word(context.variables.priors[position(r)]) << r % PRIORS_PER_WORD * 16;
     reset_padding();
   }
 
@@ -84,7 +85,8 @@ class Resident {
     const Word mask = mask_of(1 << lane), forget = leg ? 0 : mask;
     unrolled<0, ROUNDS>([&]<int ROUND>() {
       fetch<ROUND>();
-      const Word start = prior<ROUND>();
+      const Word start =
+          OWN_PRIORS ? from_scalar(context.variables.priors[position(ROUND)]) : prior<ROUND>();
       for_each_edge<ROUND>([&](int, Word& slot) { reinterpret_cast<Scalar*>(&slot)[lane] = start; });
       posteriors[ROUND] = blend(forget, start, posteriors[ROUND]);
     });
@@ -99,6 +101,16 @@ class Resident {
 #pragma unroll
         for (int r = 0; r < ROUNDS; r++) gammas[r] = blend(mask, gamma, gammas[r]);
       }
+    }
+  }
+
+  template <class Prior>
+  INLINE void take_priors(int lane, Prior prior_at) {
+    const Word mask = mask_of(1 << lane);
+#pragma unroll
+    for (int r = 0; r < ROUNDS; r++) {
+      priors[r] = blend(mask, from_scalar(prior_at(position(r))), priors[r]);
+      posteriors[r] = blend(mask, priors[r], posteriors[r]);
     }
   }
 
@@ -126,7 +138,7 @@ class Resident {
   const Tables& tables;
   const Context& context;
   u32 edges[ceil_div(THREAD_EDGES, 2)];
-  Word priors[ceil_div(ROUNDS, LANES)] = {};  // packed, since the lanes share them
+  Word priors[ceil_div(ROUNDS, PRIORS_PER_WORD)] = {};
   Word posteriors[ROUNDS] = {}, gammas[ROUNDS] = {};
   Word decisions[DECISION_WORDS] = {};  // a bit a round and lane, from the sign bit down
 
@@ -135,7 +147,7 @@ class Resident {
 
   template <int ROUND>
   INLINE Word prior() {
-    if constexpr (!HALF) return priors[ROUND];
+    if constexpr (PRIORS_PER_WORD == 1) return priors[ROUND];
     ptx::forget_value(priors[ROUND / 2]);
     return __byte_perm(priors[ROUND / 2], 0, ROUND % 2 ? 0x3232 : 0x1010);
   }

@@ -49,7 +49,8 @@ struct Scratch {
   Word signs[SEGMENTS];    // a bit a place and lane, from the sign bit down
   Word holders[SEGMENTS];  // likewise: the places whose magnitude is the smallest
   alignas(8) Word posteriors[POSITIONS];
-  Word gammas[MEMORY ? POSITIONS : 1];  // of the lanes that are past their first leg
+  alignas(8) Word gammas[MEMORY ? POSITIONS : 1];  // of the lanes that are past their first leg
+  alignas(8) Word priors[OWN_PRIORS ? POSITIONS : 1];
 };
 static_assert(sizeof(Scratch) <= SCRATCH_BYTES);
 
@@ -80,6 +81,12 @@ class Tiled {
         const Word gamma = memory_strength(context.schedule, leg, context.variables.index[at]);
         state.gammas[at] = blend(mask, gamma, state.gammas[at]);
       }
+  }
+
+  template <class Prior>
+  INLINE void take_priors(int lane, Prior prior_at) {
+    for (u32 at = threadIdx.x; at < POSITIONS; at += THREADS)
+      state.priors[at] = blend(mask_of(1 << lane), from_scalar(prior_at(at)), state.priors[at]);
   }
 
   INLINE void iterate(Word scale) {
@@ -246,12 +253,13 @@ class Tiled {
 
       const auto priors = *reinterpret_cast<const Two<Scalar>*>(context.variables.priors + position);
       auto& posteriors = *reinterpret_cast<Two<Word>*>(state.posteriors + position);
-      Two<Word> previous = posteriors, gammas{}, sums;
+      Two<Word> previous = posteriors, gammas{}, own{}, sums;
+      if constexpr (OWN_PRIORS) own = *reinterpret_cast<Two<Word>*>(state.priors + position);
       if (MEMORY && later) gammas = *reinterpret_cast<Two<Word>*>(state.gammas + position);
       const auto start_sums = [&] {
 #pragma unroll
         for (int i = 0; i < 2; i++) {
-          const Word prior = from_scalar(priors.of[i]);
+          const Word prior = OWN_PRIORS ? own.of[i] : from_scalar(priors.of[i]);
           previous.of[i] = blend(fresh, prior, previous.of[i]);
           sums.of[i] = bias(prior, previous.of[i], blend(later, gammas.of[i], gamma0));
         }

@@ -3,7 +3,7 @@
 #include "word.cuh"
 
 struct Schedule {
-  int first_iterations, leg_iterations, legs, solutions, early_exit, adaptive_scale;
+  int first_iterations, leg_iterations, legs, solutions, quorum, early_exit, adaptive_scale;
   float scale, gamma0, gamma_min, gamma_span;
 };
 

@@ -1,0 +1,98 @@
+"""One stage of a decoder on one device: BP, then OSD for what BP gave up on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
+from typing import cast
+
+from shotmill.decoding import bits
+from shotmill.decoding.backend import Answers, Backend, Extras, Propagator
+from shotmill.decoding.bits import Array
+from shotmill.decoding.correlation import Links
+from shotmill.decoding.graph import Graph, View
+from shotmill.decoding.schedule import Schedule
+from shotmill.decoding.settings import Detectors, Precision, Stage
+
+# The graphs that a stage decodes in turn. Each one's answer sets the priors of the next.
+VIEWS: dict[Detectors, tuple[View, ...]] = {
+    "all": ("all",),
+    "basis": ("basis",),
+    "correlated": ("other", "basis"),
+}
+
+
+def parts(count: int, shot_bytes: int, backend: Backend) -> Iterator[slice]:
+    """Cut `count` shots into equal parts that fit the backend's workspace.
+
+    No shots make one empty part, so that decoding nothing compiles everything.
+    """
+    most = max(1, backend.workspace_bytes // max(1, shot_bytes))
+    number = max(1, -(-count // most))
+    return (slice(count * i // number, count * (i + 1) // number) for i in range(number))
+
+
+class StageDecoder:
+    def __init__(
+        self,
+        stage: Stage,
+        graphs: Mapping[View, Graph],
+        links: Mapping[tuple[View, View], Links],
+        backend: Backend,
+        extras: Extras,
+    ) -> None:
+        views, precision = VIEWS[stage.detectors], cast(Precision, stage.precision)
+        self._backend, self._graph = backend, graphs[views[-1]]
+        schedule = Schedule.of(stage)
+        self._hints: list[tuple[Propagator, Callable[[Array], Array]]] = []
+        for source, target in pairwise(views):
+            hint = schedule._replace(solutions=1, quorum=1, own_priors=bool(self._hints))
+            propagate = backend.propagator(
+                graphs[source], hint, precision, Extras(corrections=True)
+            )
+            self._hints.append((propagate, links[source, target].weigher(backend.xp, precision)))
+        schedule = schedule._replace(own_priors=bool(self._hints))
+        self._propagate = backend.propagator(self._graph, schedule, precision, extras)
+        self._assumed = backend.xp.asarray(bits.pack(self._graph.assumed_observables[None]))
+        self._solve = None
+        if stage.osd_order is not None:
+            # Keeping every shot's posteriors would cost more than finding them again for the few
+            # that need them. A shot that fails keeps its first leg's, so that is all to repeat.
+            wanted = Extras(posteriors="peak" if stage.osd_ranking == "lowest" else "answer")
+            first_leg = schedule._replace(legs=0)
+            self._repeat = backend.propagator(self._graph, first_leg, precision, wanted)
+            self._solve = backend.ordered_statistics(
+                self._graph, stage.osd_order, Extras(corrections=extras.corrections)
+            )
+
+    def decode(self, events: Array, shots: Array | None) -> Answers:
+        """Decode those rows of `events`, or every row if `shots` is None."""
+        if not self._hints:
+            return self._decode(events, shots, None)
+        xp, found = self._backend.xp, []
+        shots = xp.arange(len(events)) if shots is None else shots
+        for part in parts(len(shots), 8 * self._graph.num_variables, self._backend):
+            priors, iterations = None, 0
+            for propagate, weigh in self._hints:
+                hint = propagate(events, shots[part], priors)
+                priors, iterations = weigh(hint.corrections), iterations + hint.iterations
+            found.append(self._decode(events, shots[part], priors))
+            found[-1].iterations[...] += iterations
+        return Answers.joined(found)
+
+    def _decode(self, events: Array, shots: Array | None, priors: Array | None) -> Answers:
+        xp = self._backend.xp
+        answers = self._propagate(events, shots, priors)
+        if self._solve is not None:
+            failed = xp.flatnonzero(~answers.converged)
+            for part in parts(len(failed), 8 * self._graph.num_variables, self._backend):
+                rows = failed[part]
+                chosen = rows if shots is None else shots[rows]
+                repeated = self._repeat(events, chosen, None if priors is None else priors[rows])
+                found = self._solve(events, chosen, repeated.posteriors)
+                found.iterations[...] = answers.iterations[rows]
+                solved = xp.flatnonzero(found.converged)
+                answers.overwrite(rows[solved], Answers(*(array[solved] for array in found)))
+        if self._graph.assumed_observables.any():
+            answers.observables[...] ^= self._assumed
+        return answers
