@@ -58,6 +58,24 @@ def run(
 
 
 @app.command()
+def tune(
+    spec: Annotated[str, typer.Argument(help="A TOML file with one problem and one decoder.")],
+    seconds: Annotated[float, typer.Option(help="The time budget.")] = 300,
+    backend: Backend = "auto",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    certs: Certs = None,
+    prefect: UsePrefect = True,
+) -> None:
+    """Search a decoder's settings, and print the best to paste into a spec."""
+    with resumable("Stopped.") as log:
+        from shotmill_flows.runner import run_search
+
+        where = {"backend": backend, "workers": workers, "scheduler": scheduler, "certs": certs}
+        print(run_search(spec, seconds, log, where, prefect=prefect))
+
+
+@app.command()
 def decode(
     dem: Annotated[Path | None, typer.Option(help="The detector error model.")] = None,
     circuit: Annotated[Path | None, typer.Option(help="Or the circuit.")] = None,
@@ -78,7 +96,7 @@ def decode(
     out_format: Annotated[ShotFormat, typer.Option("--out_format")] = "01",
     decoder: Annotated[
         str, typer.Option(help='A kind, a table such as {kind="relay", solutions=5}, or a .toml.')
-    ] = "relay",
+    ] = "auto",
     backend: Backend = "auto",
 ) -> None:
     """Decode recorded shots, in Stim's formats."""

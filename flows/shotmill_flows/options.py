@@ -36,12 +36,14 @@ def output() -> Console:
 
 
 @contextmanager
-def resumable() -> Iterator[Console]:
+def resumable(
+    farewell: str = "Stopped. What was finished is stored, and the same command resumes.",
+) -> Iterator[Console]:
     """Around work that keeps what it has done. Gives the console for its progress."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up, as for Ctrl-C
     log = Console(stderr=True, markup=False, highlight=False)
     try:
         yield log
     except KeyboardInterrupt:
-        log.out("Stopped. What was finished is stored, and the same command resumes.")
+        log.out(farewell)
         raise typer.Exit(_INTERRUPTED) from None

@@ -1,9 +1,7 @@
 """Showing a run's progress: a live table on a terminal, and now and then a line in a log."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import copy_context
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -13,6 +11,7 @@ from rich.live import Live
 from rich.table import Table
 
 from shotmill.engine.run import Run
+from shotmill_flows.repeating import repeating
 from shotmill_flows.tables import progress_line, progress_table
 
 _LOG_SECONDS = 10
@@ -46,21 +45,3 @@ def logging_progress(
                 write(progress_line(status))
 
     return repeating(log, _LOG_SECONDS)
-
-
-@contextmanager
-def repeating(action: Callable[[], object], seconds: float) -> Iterator[None]:
-    """On a thread of its own, for as long as the block lasts."""
-    ended = threading.Event()
-
-    def repeat() -> None:
-        while not ended.wait(seconds):
-            action()
-
-    thread = threading.Thread(target=copy_context().run, args=(repeat,), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join(seconds)

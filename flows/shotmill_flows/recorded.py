@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from shotmill.decoding.decoder import Decoder
-from shotmill.decoding.settings import Settings, Tagged
+from shotmill.decoding.settings import Auto, Settings, Tagged
 from shotmill.decoding.shot_files import Format, ShotFormat, Shots
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.files import parse_file
@@ -25,7 +25,7 @@ class Summary(NamedTuple):
     errors: int = 0  # known only if the observables were appended
 
 
-def parse_decoder(text: str) -> Settings:
+def parse_decoder(text: str) -> Settings | Auto:
     """Settings from a kind's name, an inline TOML table, or a TOML file of the same keys."""
     data: Any = {"kind": text}
     with located("--decoder"):
@@ -39,7 +39,7 @@ def parse_decoder(text: str) -> Settings:
                 example = '{kind = "relay", solutions = 5}'
                 raise ShotmillError(f"{text} is not a TOML table such as {example}") from None
         try:
-            settings: Settings = TypeAdapter(Tagged[Settings]).validate_python(data)
+            settings: Settings | Auto = TypeAdapter(Tagged[Settings | Auto]).validate_python(data)
         except ValidationError as error:
             raise ShotmillError(explain(error, data)) from None
     return settings

@@ -28,7 +28,8 @@ from shotmill import load, plot_rates
 from shotmill.engine.crew import Stopped
 from shotmill.engine.run import Run, Status
 from shotmill.errors import ShotmillError
-from shotmill_flows.progress import logging_progress, repeating
+from shotmill_flows.progress import logging_progress
+from shotmill_flows.repeating import repeating
 from shotmill_flows.tables import results_table
 
 _PROGRESS_SECONDS = 2

@@ -15,7 +15,8 @@ from rich.console import Console
 from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.engine.crew import Crew, Stopped
 from shotmill.engine.run import open_run
-from shotmill.errors import ShotmillError
+from shotmill.engine.spec import OpenSweep
+from shotmill.errors import ShotmillError, located
 from shotmill_flows.progress import showing_progress
 from shotmill_flows.server import PrefectServer, await_task_runs, configured_server
 
@@ -58,6 +59,26 @@ def run_study(
     return list(dataset.findings)
 
 
+def run_search(
+    spec: str, seconds: float, log: Console, where: dict[str, Any], *, prefect: bool
+) -> str:
+    """Returns the `[[decoders]]` block."""
+    from shotmill.engine.search import Search
+
+    sweep = OpenSweep.from_file(spec)
+    with _Launch(log, where, prefect) as launch:
+        with located(spec):
+            search = Search(sweep, launch.crew, seconds)
+        launch.start()
+        launch.crew.muster()
+        with log.status("Searching...", refresh_per_second=1), launch.running():
+            if not prefect:
+                return search.complete().as_toml()
+            from shotmill_flows.tune import STEPS, opened_search, tune_flow
+
+            return str(launch.call(tune_flow, opened_search, search, len(STEPS), sweep, seconds))
+
+
 class _Launch(ExitStack):
     """Holds all that a command starts, among them a Prefect server if the user has none."""
 
@@ -93,7 +114,7 @@ class _Launch(ExitStack):
         finally:
             signal.signal(signal.SIGINT, before)
 
-    def call(self, flow: Any, opened: ContextVar[Any], run: Any, tasks: int, *given: Any) -> None:
+    def call(self, flow: Any, opened: ContextVar[Any], run: Any, tasks: int, *given: Any) -> Any:
         """Run a flow of that many tasks on a run that is already open."""
         token = opened.set(run)
         try:
@@ -109,4 +130,4 @@ class _Launch(ExitStack):
             raise Stopped
         if state.is_completed() and self._server:
             await_task_runs(state.state_details.flow_run_id, tasks)
-        state.result()
+        return state.result()

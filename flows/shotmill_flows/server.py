@@ -23,13 +23,15 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shotmill.errors import ShotmillError
+from shotmill_flows.repeating import repeating
 
 _STOP_SECONDS = 10
 _POLL_SECONDS = 0.1
+_WATCH_SECONDS = 1
 
 
 class PrefectServer:
-    """Starts loading when it is made, and stops when its block ends.
+    """Starts loading when it is made, starts again if it dies, and stops when its block ends.
 
     Given an `address`, it has the UI and runs schedules. Without, it only records runs.
     """
@@ -37,7 +39,7 @@ class PrefectServer:
     def __init__(self, password: str | None, address: tuple[str, int] | None = None) -> None:
         self._password, self._whole = password, address is not None
         host, port = address or ("127.0.0.1", 0)
-        try:  # held here, so that the port is kept if the server has to start again
+        try:  # held here, so that callers only wait while the server starts again
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             self._listener = socket.create_server((host, port), family=family)
         except (OSError, OverflowError) as error:
@@ -47,8 +49,6 @@ class PrefectServer:
         self.url = str(httpx.URL(scheme="http", host=host, port=port, path="/api"))
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - closed in __exit__
         self._start()
-        if not address:  # nothing restarts it, so callers should be refused at once if it dies
-            self._listener.close()
 
     def __enter__(self) -> Self:
         return self
@@ -68,20 +68,22 @@ class PrefectServer:
 
         self._wait()
         settings = {PREFECT_API_URL: self.url, PREFECT_API_AUTH_STRING: self._password}
-        with temporary_settings({key: value for key, value in settings.items() if value}):
+        with (
+            temporary_settings({key: value for key, value in settings.items() if value}),
+            repeating(self._revive, _WATCH_SECONDS),
+        ):
             try:
                 yield
             finally:
                 for sender in (EventsWorker, APILogWorker):
                     sender.drain_all(timeout=_STOP_SECONDS)
 
-    def restart_if_dead(self) -> bool:
-        if self._process.poll() is None:
-            return False
-        self._process.communicate()
-        self._start()
-        self._wait()
-        return True
+    def _revive(self) -> None:
+        if self._process.poll() is not None:
+            print("Prefect's server died, and is being started again.", file=sys.stderr)
+            self._process.communicate()
+            self._start()
+            self._wait()
 
     def _start(self) -> None:
         password = {"PREFECT_SERVER_API_AUTH_STRING": self._password} if self._password else {}

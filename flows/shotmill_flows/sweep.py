@@ -30,8 +30,12 @@ opened_run: ContextVar[Run | None] = ContextVar("opened_run", default=None)
 
 
 def name_run() -> str:
-    """Such as "bb72, bb144 with relay, into a.zarr"."""
     sweep, out = flow_run.parameters["sweep"], flow_run.parameters["out"]
+    return f"{describe(sweep)}, into {str(out).rpartition('/')[2]}"
+
+
+def describe(sweep: Sweep) -> str:
+    """Such as "bb72, bb144 with relay"."""
     problems = [
         str(name).rpartition("/")[2]
         for entry in sweep.problems
@@ -39,7 +43,7 @@ def name_run() -> str:
     ]
     decoders = [decoder.name or decoder.kind for decoder in sweep.decoders]
     first, second = (", ".join(dict.fromkeys(each))[:_NAME_LENGTH] for each in (problems, decoders))
-    return f"{first} with {second}, into {str(out).rpartition('/')[2]}"
+    return f"{first} with {second}"
 
 
 @flow(name="sweep", flow_run_name=name_run, persist_result=False)

@@ -3,9 +3,11 @@ from .bench.custom import benchmark as benchmark
 from .bench.figures import plot_study as plot_study
 from .decoding.decoder import Decoder as Decoder
 from .decoding.decoder import DecodeResult as DecodeResult
+from .decoding.default import default_decoder as default_decoder
 from .decoding.for_sinter import SinterDecoder as SinterDecoder
 from .decoding.for_sinter import SinterSampler as SinterSampler
 from .decoding.for_sinter import sinter_decoders as sinter_decoders
+from .decoding.settings import Auto as Auto
 from .decoding.settings import Cascade as Cascade
 from .decoding.settings import MinSum as MinSum
 from .decoding.settings import Relay as Relay
@@ -14,6 +16,8 @@ from .decoding.settings import SumProduct as SumProduct
 from .engine.replay import Replay as Replay
 from .engine.replay import replay as replay
 from .engine.run import collect as collect
+from .engine.search import Tuned as Tuned
+from .engine.search import tune as tune
 from .engine.sources import Bicycle as Bicycle
 from .engine.sources import BuiltIn as BuiltIn
 from .engine.sources import Css as Css

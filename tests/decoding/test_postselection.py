@@ -42,12 +42,11 @@ def test_each_block_counts_only_its_kept_shots(backend, settings, workspace_byte
         assert row[tally.ITERATIONS] == (result.iterations * kept)[block].sum()
 
 
-def test_rates_are_those_of_stims_shots(backend):
-    import pymatching
-
+def test_rates_are_those_of_stims_shots():
+    pymatching = pytest.importorskip("pymatching")
     model, shots = surface(), 20_000
     job = Job.of(model, Sinter(decoder="pymatching"), seed=0)
-    counts = Experiment(job, open_backend(backend)).run(np.array([0, shots])).counts[0]
+    counts = Experiment(job, CpuBackend()).run(np.array([0, shots])).counts[0]
 
     events, truth = stim_shots(model, shots)
     kept = ~events[:, CHOSEN].any(axis=1)

@@ -8,9 +8,10 @@ from shotmill import ShotmillError, Timing, load
 from shotmill.bench.study import Curve, Study
 from shotmill.engine.crew import Crew
 from shotmill.engine.run import open_run
+from shotmill.engine.spec import OpenSweep
 from shotmill.nightly.budget import share_time
 from shotmill.nightly.regressions import run_check, run_study
-from shotmill.nightly.spec import Nightly, NightlySweep
+from shotmill.nightly.spec import Nightly
 from shotmill.results.store import writing
 from support import ROOT, small_sweep
 
@@ -29,7 +30,7 @@ def crew(cluster):
 
 
 def nightly_sweep(stop, p):
-    return NightlySweep(**small_sweep({"max_shots": 1}, p=p).model_dump() | {"stop": stop})
+    return OpenSweep(**small_sweep({"max_shots": 1}, p=p).model_dump() | {"stop": stop})
 
 
 class Endless:

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import stim
-from ldpc import mod2
 from scipy import sparse
 
 from shotmill import Model, ShotmillError
 from shotmill.problems.css import css_circuit, logical_operators
 from support import public_file
+
+mod2 = pytest.importorskip("ldpc.mod2")
 
 HAMMING = np.array([[1, 0, 1, 0, 1, 0, 1], [0, 1, 1, 0, 0, 1, 1], [0, 0, 0, 1, 1, 1, 1]])
 

@@ -77,9 +77,8 @@ def test_from_the_form_to_a_table_a_plot_and_a_store(page, tmp_path):
         wait_until(lambda: shots_in(tmp_path / "results/sweep.zarr"))
         page.goto(f"{lab.url}/v2/runs/flow-run/{run}")
         page.get_by_role("button", name=re.compile("open menu", re.I)).first.click()
-        page.screenshot(path=tmp_path / "menu.png")
         page.get_by_role("menuitem", name="Cancel").click()
-        page.get_by_role("button", name="Confirm").click()
+        page.get_by_role("button", name=re.compile("cancel.* run", re.I)).click()
         assert lab.ended(run)["state_type"] == "CANCELLED"
         page.goto(f"{lab.url}/v2/artifacts/artifact/{lab.artifacts(run)['table']['id']}")
         page.get_by_role("cell", name=LABEL, exact=True).first.wait_for()

@@ -66,8 +66,7 @@ def test_prefects_server_is_killed_under_a_command(tmp_path):
         wait_until(lambda: shots_in(tmp_path / "a.zarr"))
         run.descendants("shotmill_flows.server")[0].kill()
         code, output = run.wait()
-    assert (code, "was lost" in output, "Traceback" in output) == (1, True, False), output
-    assert Command(tmp_path, *RUN).wait()[0] == 0
+    assert (code, "started again" in output) == (0, True), output
     assert_as_undisturbed(tmp_path)
 
 

@@ -19,13 +19,16 @@ from shotmill.bench.run import open_study
 from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.engine.crew import Crew
 from shotmill.engine.run import open_run
+from shotmill.engine.search import Search
+from shotmill.engine.spec import OpenSweep
 from shotmill.errors import ShotmillError
 from shotmill.nightly.spec import Nightly
 from shotmill_flows.lab.folders import NIGHTLY_FOLDER, Folders
 from shotmill_flows.lab.nightly import run_night
 from shotmill_flows.reporting import as_state
 from shotmill_flows.study import finish_study
-from shotmill_flows.sweep import finish_sweep, name_run
+from shotmill_flows.sweep import describe, finish_sweep, name_run
+from shotmill_flows.tune import finish_search
 
 # The workers of the run on this thread.
 served_crew: ContextVar[Crew] = ContextVar("served_crew")
@@ -75,6 +78,16 @@ def deploy(
 
         return _with_crew(work)
 
+    @flow(name="tune", flow_run_name=_name_search, persist_result=False)
+    def served_tune(sweep: OpenSweep, seconds: float = 300) -> Any:
+        """Search for the settings with which a decoder makes the fewest errors.
+
+        Args:
+            sweep: One problem, and one decoder to start from. Its limits are not used.
+            seconds: The time budget.
+        """
+        return _with_crew(lambda crew: finish_search(Search(folders.sweep(sweep), crew, seconds)))
+
     @flow(name="nightly", flow_run_name=_name_night, persist_result=False)
     def served_nightly() -> Any:
         """Run the checks, studies and sweeps of the nightly spec, within its time budget."""
@@ -95,9 +108,11 @@ def deploy(
         return identity, served
 
     sweep = _EXAMPLE.model_dump(mode="json", exclude_none=True)
+    tuned = {"problems": [{"code": ["bb72"], "p": [0.005]}], "decoders": sweep["decoders"]}
     deployments = [
         create(served_sweep, parameters={"sweep": sweep, "out": "sweep.zarr"}),
         create(served_study, parameters={"study": "amortization"}),
+        create(served_tune, parameters={"sweep": tuned}),
     ]
     if nightly:
         schedule = DeploymentScheduleCreate(schedule=nightly_schedule(nightly))
@@ -113,10 +128,14 @@ def nightly_schedule(path: Path) -> CronSchedule:
         raise ShotmillError(f'{path}: cron is {spec.cron!r}, but must be as "0 22 * * *"') from None
 
 
-def _with_crew(work: Callable[[Crew], None]) -> Any:
+def _with_crew(work: Callable[[Crew], object]) -> Any:
     crew = served_crew.get()
     crew.notify = get_run_logger().warning
     return as_state(lambda: work(crew))
+
+
+def _name_search() -> str:
+    return f"tuning {describe(flow_run.parameters['sweep'])}"
 
 
 def _name_night() -> str:

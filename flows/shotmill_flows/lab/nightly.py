@@ -14,10 +14,11 @@ from prefect.cache_policies import NO_CACHE
 from shotmill.bench.studies import built_in_study
 from shotmill.engine.crew import Crew, Stopped
 from shotmill.engine.run import Run, open_run
+from shotmill.engine.spec import OpenSweep
 from shotmill.errors import ShotmillError, located
 from shotmill.nightly.budget import share_time
 from shotmill.nightly.regressions import run_check, run_study
-from shotmill.nightly.spec import Nightly, NightlySweep
+from shotmill.nightly.spec import Nightly
 from shotmill_flows.reporting import as_state, publish_sweep, reporting_progress
 
 
@@ -39,7 +40,7 @@ def run_night(spec: Nightly, folder: Path, crew: Crew) -> None:
             failures.append(f"{name}: {'out of time' if state.is_cancelled() else state.message}")
 
     def open_sweep(file: Path) -> str:
-        sweep, out = NightlySweep.from_file(file), folder / f"{file.stem}.zarr"
+        sweep, out = OpenSweep.from_file(file), folder / f"{file.stem}.zarr"
         with located(file):
             runs.append(stack.enter_context(open_run(sweep, out, crew)))
         return f"Adding to {out}"

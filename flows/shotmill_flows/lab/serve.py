@@ -87,8 +87,6 @@ def serve(service: Service, log: Console) -> None:
 
         answering = True
         while True:
-            if server and server.restart_if_dead():
-                log.out("Prefect's server had died, and was started again.")
             try:
                 executor.poll()
                 answering = True

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from types import ModuleType
 from typing import NamedTuple, cast
 
@@ -28,19 +27,16 @@ class Recipe:
 
     stages: tuple[Stage, ...]
     graphs: dict[View, Graph]
-    links: dict[tuple[View, View], Links]
+    links: Links | None
     num_detectors: int
     num_observables: int
 
     @classmethod
     def of(cls, model: Model, settings: Settings) -> Recipe:
         stages = stages_of(settings)
-        paths = [VIEWS[stage.detectors] for stage in stages]
-        graphs = {view: Graph.of(model, view) for view in set().union(*paths)}
-        links = {
-            (source, target): Links.between(model, graphs[source], graphs[target])
-            for source, target in set().union(*map(pairwise, paths))
-        }
+        views = {view for stage in stages for view in VIEWS[stage.detectors]}
+        graphs = {view: Graph.of(model, view) for view in views}
+        links = Links.between(model, graphs["other"], graphs["basis"]) if "other" in views else None
         return cls(stages, graphs, links, model.num_detectors, model.num_observables)
 
     @property

@@ -1,6 +1,7 @@
 """The public decoder: checks what it is given, and translates to and from the kernels' forms."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numba
@@ -11,10 +12,11 @@ from shotmill.decoding import bits
 from shotmill.decoding.backend import Answers, Extras
 from shotmill.decoding.bits import Array
 from shotmill.decoding.chain import Chain, Recipe
+from shotmill.decoding.default import for_model
 from shotmill.decoding.devices import BackendChoice, choose_backend, open_backend, with_precision
 from shotmill.decoding.graph import MESSAGE_CAP, Graph
 from shotmill.decoding.sampling import shot_source
-from shotmill.decoding.settings import Relay, Settings
+from shotmill.decoding.settings import Auto, Settings
 from shotmill.decoding.stages import VIEWS, parts
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
@@ -47,7 +49,8 @@ class Decoder:
 
     Args:
         model: What to decode against.
-        settings: `MinSum`, `SumProduct`, `Relay` or `Cascade`. The default is `Relay()`.
+        settings: `MinSum`, `SumProduct`, `Relay` or `Cascade`. The default, `Auto()`, is a cascade
+            that suits the model.
         backend: "gpu", "cpu", or "auto" for the GPU if there is one.
         threads: How many cores the CPU backend uses. The default is all.
 
@@ -66,22 +69,22 @@ class Decoder:
     def __init__(
         self,
         model: Model,
-        settings: Settings | None = None,
+        settings: Settings | Auto | None = None,
         *,
         backend: BackendChoice = "auto",
         threads: int | None = None,
     ) -> None:
-        settings = Relay() if settings is None else settings
+        settings = Auto() if settings is None else settings
         if not isinstance(model, Model):
             raise ShotmillError(f"model is a {type(model).__name__}. Make a Model of it first.")
-        if not isinstance(settings, Settings):
+        if not isinstance(settings, Settings | Auto):
             raise ShotmillError(f"settings is {settings!r}, not an object such as Relay()")
         if threads is not None and threads < 1:
             raise ShotmillError(f"threads is {threads}, but must be at least 1")
         self.model = model
         self.backend = choose_backend(backend)
-        self.settings = with_precision(settings, self.backend)
-        self._threads = threads
+        self.settings: Settings = with_precision(for_model(settings, model), self.backend)
+        self._asked, self._threads = settings, threads
         self._recipe = Recipe.of(model, self.settings)
         self._device = open_backend(self.backend, threads=threads or numba.config.NUMBA_NUM_THREADS)
         self._chains: dict[Extras, Chain] = {}
@@ -102,9 +105,13 @@ class Decoder:
             bit_packed: The events are uint8, eight detectors a byte with the first in the lowest
                 bit, as Stim packs them. Observables and corrections come back packed too.
             corrections: Also return the faults. Their columns are the model's, or those of
-                `model.basis_model` with `detectors="basis"`.
+                `model.basis_model` unless `detectors` is "all". For them, `Auto` decodes all
+                detectors, which is slower and may give other answers.
             posteriors: Also return BP's posteriors, in the same columns.
         """
+        if (corrections or posteriors) and self._whole is not self:
+            wanted = {"corrections": corrections, "posteriors": posteriors}
+            return self._whole.decode(events, bit_packed=bit_packed, **wanted)
         events = self._checked_shape(events, bit_packed)
         extras = Extras(corrections, "answer" if posteriors else None)
         faults = len(self._only_graph().assumed) if corrections or posteriors else 0
@@ -132,7 +139,15 @@ class Decoder:
             self._chains.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self.model, self.settings, self.backend, self._threads)
+        return _rebuild, (self.model, self._asked, self.backend, self._threads)
+
+    @cached_property
+    def _whole(self) -> "Decoder":
+        """The decoder for corrections and posteriors. `Auto`'s are in the model's own columns."""
+        if not isinstance(self._asked, Auto) or set(self._recipe.graphs) == {"all"}:
+            return self
+        settings = for_model(self._asked, self.model, all_detectors=True)
+        return _rebuild(self.model, settings, self.backend, self._threads)
 
     def _only_graph(self) -> Graph:
         view, *others = {VIEWS[stage.detectors][-1] for stage in self._recipe.stages}
@@ -217,5 +232,7 @@ def _room_for(piece: Array | None, events: Array) -> Array | None:
     return bits.module_of(events).empty((len(events), *piece.shape[1:]), piece.dtype)
 
 
-def _rebuild(model: Model, settings: Settings, backend: BackendChoice, threads: int) -> Decoder:
+def _rebuild(
+    model: Model, settings: Settings | Auto, backend: BackendChoice, threads: int | None
+) -> Decoder:
     return Decoder(model, settings, backend=backend, threads=threads)

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from shotmill.decoding import tally
 from shotmill.decoding.chain import Recipe
 from shotmill.decoding.decoder import Decoder
+from shotmill.decoding.default import for_model
 from shotmill.decoding.devices import BackendChoice, choose_backend, open_backend, with_precision
 from shotmill.decoding.experiment import Experiment, Job
 from shotmill.decoding.sampling import shot_source
-from shotmill.decoding.settings import MinSum, Relay, Settings, SumProduct
+from shotmill.decoding.settings import Auto, MinSum, Relay, Settings, SumProduct
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
 
@@ -33,7 +34,10 @@ def sinter_decoders() -> dict[str, sinter.Decoder | sinter.Sampler]:
         "sum-product": SumProduct(),
         "bp-osd": MinSum(max_iterations=80, osd_order=10),
     }
-    decoders: dict[str, sinter.Decoder | sinter.Sampler] = {}
+    decoders: dict[str, sinter.Decoder | sinter.Sampler] = {
+        "shotmill-auto": SinterDecoder(Auto()),
+        "shotmill-auto-sampler": SinterSampler(Auto()),
+    }
     for name, settings in families.items():
         decoders[f"shotmill-{name}"] = SinterDecoder(settings)
         decoders[f"shotmill-{name}-sampler"] = SinterSampler(settings)
@@ -46,7 +50,7 @@ def sinter_decoders() -> dict[str, sinter.Decoder | sinter.Sampler]:
 class SinterDecoder(sinter.Decoder):  # type: ignore[misc]
     """Decodes the shots that sinter draws, which come 1,024 at a time unless it is told more."""
 
-    settings: Settings
+    settings: Settings | Auto
     backend: BackendChoice = "auto"
 
     def compile_decoder_for_dem(self, *, dem: stim.DetectorErrorModel) -> sinter.CompiledDecoder:
@@ -58,7 +62,7 @@ class SinterDecoder(sinter.Decoder):  # type: ignore[misc]
 class SinterSampler(sinter.Sampler):  # type: ignore[misc]
     """Draws its own shots on the device, in batches as large as it likes: far quicker on a GPU."""
 
-    settings: Settings
+    settings: Settings | Auto
     backend: BackendChoice = "auto"
 
     def compiled_sampler_for_task(self, task: sinter.Task) -> sinter.CompiledSampler:
@@ -71,7 +75,7 @@ class SinterSampler(sinter.Sampler):  # type: ignore[misc]
             decoded = Model.from_dem(task.detector_error_model)
             decoded = dataclasses.replace(decoded, circuit=task.circuit)
         backend = choose_backend(self.backend)
-        recipe = Recipe.of(decoded, with_precision(self.settings, backend))
+        recipe = Recipe.of(decoded, with_precision(for_model(self.settings, decoded), backend))
         postselected = []
         if task.postselection_mask is not None:
             mask = np.unpackbits(task.postselection_mask, bitorder="little")

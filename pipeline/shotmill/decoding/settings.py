@@ -11,6 +11,7 @@ Detectors = Literal["all", "basis", "correlated"]
 
 MAX_ITERATIONS = 1_000_000_000  # of one shot, over all legs and stages
 MAX_STAGES = 16
+HINT_LEGS = 10  # the most that a correlated stage spends on the other basis; more gain nothing
 
 Iterations = Annotated[Count, Field(ge=1, le=MAX_ITERATIONS)]
 Gamma = Annotated[float, Field(ge=-1, le=1)]
@@ -80,7 +81,7 @@ class MinSum(_Propagation):
 
     @property
     def most_iterations(self) -> int:
-        return self.max_iterations
+        return self.max_iterations * (2 if self.detectors == "correlated" else 1)
 
 
 class SumProduct(_Propagation):
@@ -94,7 +95,7 @@ class SumProduct(_Propagation):
 
     @property
     def most_iterations(self) -> int:
-        return self.max_iterations
+        return self.max_iterations * (2 if self.detectors == "correlated" else 1)
 
 
 class Relay(_Propagation):
@@ -123,7 +124,9 @@ class Relay(_Propagation):
 
     @property
     def most_iterations(self) -> int:
-        return self.first_iterations + self.legs * self.leg_iterations
+        hint = self.first_iterations + min(self.legs, HINT_LEGS) * self.leg_iterations
+        own = self.first_iterations + self.legs * self.leg_iterations
+        return own + hint * (self.detectors == "correlated")
 
     @model_validator(mode="after")
     def _ordered_range(self) -> Self:
@@ -150,6 +153,19 @@ class Cascade(_Decoder):
     @property
     def most_iterations(self) -> int:
         return sum(stage.most_iterations for stage in self.stages)
+
+
+class Auto(_Decoder):
+    """The default: a cascade that is chosen to suit each model, and recorded in full."""
+
+    kind: Annotated[Literal["auto"], _KIND] = "auto"
+    precision: Literal["auto", Precision] = Field(
+        default="auto", description="Of every stage. Auto is float16 on a GPU, and else float32."
+    )
+
+    @property
+    def most_iterations(self) -> int:
+        return 0  # until it meets a model
 
 
 class Sinter(_Decoder):

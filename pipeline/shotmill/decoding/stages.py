@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from itertools import pairwise
+from collections.abc import Iterator, Mapping
 from typing import cast
 
 from shotmill.decoding import bits
-from shotmill.decoding.backend import Answers, Backend, Extras, Propagator
+from shotmill.decoding.backend import Answers, Backend, Extras
 from shotmill.decoding.bits import Array
 from shotmill.decoding.correlation import Links
 from shotmill.decoding.graph import Graph, View
 from shotmill.decoding.schedule import Schedule
-from shotmill.decoding.settings import Detectors, Precision, Stage
+from shotmill.decoding.settings import HINT_LEGS, Detectors, Precision, Stage
 
-# The graphs that a stage decodes in turn. Each one's answer sets the priors of the next.
+# The graphs that a stage decodes. Its answer is on the last.
 VIEWS: dict[Detectors, tuple[View, ...]] = {
     "all": ("all",),
     "basis": ("basis",),
@@ -37,21 +36,22 @@ class StageDecoder:
         self,
         stage: Stage,
         graphs: Mapping[View, Graph],
-        links: Mapping[tuple[View, View], Links],
+        links: Links | None,
         backend: Backend,
         extras: Extras,
     ) -> None:
         views, precision = VIEWS[stage.detectors], cast(Precision, stage.precision)
         self._backend, self._graph = backend, graphs[views[-1]]
         schedule = Schedule.of(stage)
-        self._hints: list[tuple[Propagator, Callable[[Array], Array]]] = []
-        for source, target in pairwise(views):
-            hint = schedule._replace(solutions=1, quorum=1, own_priors=bool(self._hints))
-            propagate = backend.propagator(
-                graphs[source], hint, precision, Extras(corrections=True)
+        self._hint = None
+        if stage.detectors == "correlated":
+            assert links is not None
+            brief = schedule._replace(solutions=1, quorum=1, legs=min(schedule.legs, HINT_LEGS))
+            self._hint = backend.propagator(
+                graphs["other"], brief, precision, Extras(corrections=True)
             )
-            self._hints.append((propagate, links[source, target].weigher(backend.xp, precision)))
-        schedule = schedule._replace(own_priors=bool(self._hints))
+            self._weigh = links.weigher(backend.xp, precision)
+            schedule = schedule._replace(own_priors=True)
         self._propagate = backend.propagator(self._graph, schedule, precision, extras)
         self._assumed = backend.xp.asarray(bits.pack(self._graph.assumed_observables[None]))
         self._solve = None
@@ -67,17 +67,13 @@ class StageDecoder:
 
     def decode(self, events: Array, shots: Array | None) -> Answers:
         """Decode those rows of `events`, or every row if `shots` is None."""
-        if not self._hints:
+        if self._hint is None:
             return self._decode(events, shots, None)
-        xp, found = self._backend.xp, []
-        shots = xp.arange(len(events)) if shots is None else shots
+        shots, found = self._backend.xp.arange(len(events)) if shots is None else shots, []
         for part in parts(len(shots), 8 * self._graph.num_variables, self._backend):
-            priors, iterations = None, 0
-            for propagate, weigh in self._hints:
-                hint = propagate(events, shots[part], priors)
-                priors, iterations = weigh(hint.corrections), iterations + hint.iterations
-            found.append(self._decode(events, shots[part], priors))
-            found[-1].iterations[...] += iterations
+            hint = self._hint(events, shots[part])
+            found.append(self._decode(events, shots[part], self._weigh(hint.corrections)))
+            found[-1].iterations[...] += hint.iterations
         return Answers.joined(found)
 
     def _decode(self, events: Array, shots: Array | None, priors: Array | None) -> Answers:

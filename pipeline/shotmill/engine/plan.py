@@ -12,9 +12,10 @@ from typing import Any
 from cachetools import LRUCache
 
 from shotmill.decoding.baseline import BaselineRecipe
+from shotmill.decoding.default import for_model
 from shotmill.decoding.devices import BackendName, with_precision
 from shotmill.decoding.experiment import Job
-from shotmill.decoding.settings import Settings, Sinter, settings_from_json, stages_of
+from shotmill.decoding.settings import Auto, Settings, Sinter, settings_from_json, stages_of
 from shotmill.engine.ledger import Ledger, counter_names
 from shotmill.engine.problems import Problem, list_problems
 from shotmill.engine.spec import Sweep
@@ -48,18 +49,31 @@ class Point:
         return counter_names(self.settings, self.labels["num_observables"])
 
 
+class ModelCache(LRUCache[Problem, Model]):
+    """Builds a problem's model when it is looked up."""
+
+    def __init__(self) -> None:
+        most = _MODEL_CACHE_EDGES
+        super().__init__(most, lambda model: min(model.checks.nnz + 1000, most))
+
+    def __missing__(self, problem: Problem) -> Model:
+        self[problem] = model = problem.build()
+        return model
+
+
 class Plan:
     """A sweep's points, as they are to be decoded on `backend` and added to `stored`."""
 
-    def __init__(self, sweep: Sweep, backend: BackendName, stored: Contents) -> None:
+    def __init__(
+        self, sweep: Sweep, backend: BackendName, stored: Contents, models: ModelCache | None = None
+    ) -> None:
         self.sweep, self.backend, self._stored = sweep, backend, stored
         self._requests = {request: row for row, request in enumerate(stored.labels["request"])}
-        self._models: LRUCache[Problem, Model] = LRUCache(
-            _MODEL_CACHE_EDGES, lambda model: min(model.checks.nnz + 1000, _MODEL_CACHE_EDGES)
-        )
+        self._models = ModelCache() if models is None else models
         for index, settings in enumerate(sweep.decoders):
             with located(f"decoders[{index}].precision"):
-                with_precision(settings, backend)
+                if not isinstance(settings, Auto):
+                    with_precision(settings, backend)
 
         points: dict[str, Point] = {}
         for problem, field in list_problems(sweep).items():
@@ -67,7 +81,7 @@ class Plan:
                 model = self._checked_model(problem)
             for index, settings in enumerate(sweep.decoders):
                 with located(f"decoders[{index}], on {problem.name}"):
-                    point = self._point(problem, model, settings)
+                    point = self._point(problem, model, for_model(settings, model))
                     if (twin := points.setdefault(point.id, point)) is not point:
                         raise ShotmillError(
                             f"has the same model and settings as ({twin.name}), so it would "
@@ -76,7 +90,7 @@ class Plan:
         self.points = list(points.values())
 
     def job(self, point: Point) -> Job:
-        model = self._model(point.problem)
+        model = self._models[point.problem]
         if model.fingerprint != point.labels["model"]:
             raise ShotmillError(f"{point.problem.name} changed during the run. Run it again.")
         return Job.of(model, point.settings, self.sweep.seed)
@@ -86,13 +100,8 @@ class Plan:
         stop = self.sweep.stop.after(counts.get(schema.MICROSECONDS.name, 0) / 1e6)
         return Ledger(stop, point.settings, point.labels["num_observables"], counts)
 
-    def _model(self, problem: Problem) -> Model:
-        if problem not in self._models:
-            self._models[problem] = problem.build()
-        return self._models[problem]
-
     def _checked_model(self, problem: Problem) -> Model:
-        model, stop = self._model(problem), self.sweep.stop
+        model, stop = self._models[problem], self.sweep.stop
         if not model.num_observables:
             raise ShotmillError(
                 f"{problem.name} has no observables, so no shot could be an error. Add one."

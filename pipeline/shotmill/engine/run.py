@@ -16,7 +16,7 @@ from shotmill.decoding.devices import BackendChoice
 from shotmill.engine.crew import Crew
 from shotmill.engine.dispatch import Dispatcher
 from shotmill.engine.pace import Pace
-from shotmill.engine.plan import Plan, Point
+from shotmill.engine.plan import ModelCache, Plan, Point
 from shotmill.engine.spec import Sweep
 from shotmill.engine.versions import installed_versions
 from shotmill.errors import ShotmillError, located
@@ -165,6 +165,7 @@ def open_run(
     crew: Crew,
     *,
     on_planned: Callable[[], object] = lambda: None,
+    models: ModelCache | None = None,
 ) -> Iterator[Run]:
     """Check a sweep; then, and only if all is well, lock its store.
 
@@ -174,7 +175,7 @@ def open_run(
     sweep = sweep if isinstance(sweep, Sweep) else Sweep.from_file(sweep)
     stored, backend = Contents(out), crew.backend
     with where:
-        plan = Plan(sweep, backend, stored)
+        plan = Plan(sweep, backend, stored, models)
     on_planned()
     with writing(out, max(len(point.counters) for point in plan.points)) as store:
         yield Run(plan, store, crew)

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from shotmill.decoding.settings import Relay, Settings, Sinter, Tagged
+from shotmill.decoding.settings import Auto, Settings, Sinter, Tagged
 from shotmill.engine.sources import Problems
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.files import FilePath, parse_file
@@ -57,8 +57,8 @@ class Sweep(Strict):
     )
     stop: Stop
     problems: OneOrMore[Problems] = Field(description="What to draw shots from.")
-    decoders: OneOrMore[Tagged[Settings | Sinter]] = Field(
-        default=(Relay(),), description="Each meets the same shots of each problem."
+    decoders: OneOrMore[Tagged[Auto | Settings | Sinter]] = Field(
+        default=(Auto(),), description="Each meets the same shots of each problem."
     )
 
     @model_validator(mode="after")
@@ -83,6 +83,24 @@ class Sweep(Strict):
             with located(f"problems[{index}]"):
                 problems.append(entry.within(folder))
         return self.model_copy(update={"problems": tuple(problems)})
+
+
+class OpenStop(Stop):
+    """Limits on each point, all of them optional. `max_seconds` is for each run."""
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        return self
+
+    def after(self, seconds: float) -> Stop:
+        total = self.max_seconds and self.max_seconds + seconds
+        return self.model_copy(update={"max_seconds": total})
+
+
+class OpenSweep(Sweep):
+    """A sweep that a time budget ends, so that it needs no limit of its own."""
+
+    stop: OpenStop = OpenStop()
 
 
 def read_toml(path: FilePath, kind: type[S]) -> S:

@@ -10,26 +10,10 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, Field, model_validator
 
 from shotmill.bench.studies import StudyName
-from shotmill.engine.spec import Stop, Sweep, read_toml
+from shotmill.engine.spec import OpenSweep, Sweep, read_toml
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.files import FilePath
 from shotmill.strict import OneOrMore, Strict
-
-
-class NightlyStop(Stop):
-    """Every limit is optional, and `max_seconds` is for each night."""
-
-    @model_validator(mode="after")
-    def _has_a_limit(self) -> Self:
-        return self
-
-    def after(self, seconds: float) -> Stop:
-        total = self.max_seconds and self.max_seconds + seconds
-        return self.model_copy(update={"max_seconds": total})
-
-
-class NightlySweep(Sweep):
-    stop: NightlyStop = NightlyStop()
 
 
 class Check(Sweep):
@@ -73,7 +57,7 @@ class Nightly(Strict):
         """Its paths are made absolute, and every file that it names is read, to find mistakes."""
         with located(path):
             nightly, update = read_toml(path, cls), {}
-            for field, kind in (("checks", Check), ("sweeps", NightlySweep)):
+            for field, kind in (("checks", Check), ("sweeps", OpenSweep)):
                 files = [Path(path).absolute().parent / f for f in getattr(nightly, field) or ()]
                 for file in files:
                     if not file.is_file():

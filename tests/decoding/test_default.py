@@ -1,0 +1,121 @@
+"""Correlated stages, and the cascade that is made of them."""
+
+import pickle
+
+import numpy as np
+import pytest
+import stim
+from scipy.special import expit
+
+from shotmill import Auto, Decoder, MinSum, Model, Relay, SumProduct, default_decoder
+from shotmill.decoding import bits
+from shotmill.decoding.chain import Recipe
+from shotmill.decoding.devices import open_backend, with_precision
+from shotmill.decoding.experiment import Experiment, Job
+from support import built_in, dem_model, significantly_worse, stim_shots, syndromes_of
+
+
+def failures(model, settings, backend, shots):
+    events, truth = stim_shots(model, shots)
+    found = Decoder(model, settings, backend=backend).decode(events)
+    return (found.observables != truth).any(axis=1)
+
+
+def test_a_fault_found_in_the_other_basis_raises_its_partner():
+    """Half of a Bell pair suffers X, Y or Z. Given that it was Y or Z, it was Y 1 time in 4."""
+    circuit = stim.Circuit("""
+        H 0
+        CX 0 1
+        X_ERROR(0.002) 0
+        Y_ERROR(0.001) 0
+        Z_ERROR(0.003) 0
+        MPP X0*X1 Z0*Z1
+        DETECTOR rec[-2]
+        DETECTOR rec[-1]
+        OBSERVABLE_INCLUDE(0) rec[-1]
+    """)
+    links = Recipe.of(Model.from_circuit(circuit), Relay(detectors="correlated")).links
+    priors = links.weigher(np, "float64")(bits.pack(np.array([[False], [True]])))
+    np.testing.assert_allclose(expit(priors).ravel(), [0.0021, 0.25], rtol=0.02)
+
+
+@pytest.mark.parametrize("kind", [MinSum, SumProduct])
+def test_correlated_priors_make_fewer_errors_than_one_basis_alone(kind, backend):
+    model = built_in("bb72", 0.005, rounds=3)
+    alone, helped = (
+        failures(model, kind(detectors=which, max_iterations=12, osd_order=4), backend, 1200)
+        for which in ("basis", "correlated")
+    )
+    assert significantly_worse(alone, helped)
+
+
+def test_a_correlated_answer_explains_its_basis(backend):
+    model = built_in("bb72", 0.005, rounds=2)
+    events, _ = stim_shots(model, 100)
+    settings = Relay(detectors="correlated", legs=1, first_iterations=4, osd_order=0)
+    found = Decoder(model, settings, backend=backend).decode(events, corrections=True)
+    explained = syndromes_of(model.basis_model.checks, found.corrections)
+    np.testing.assert_array_equal(explained, events[:, model.basis_detectors])
+
+
+def test_with_no_other_basis_correlated_is_basis(backend):
+    model = built_in("repetition", 0.1, distance=5)
+    alone, helped = (
+        failures(model, MinSum(detectors=which), backend, 500) for which in ("basis", "correlated")
+    )
+    assert 0 < alone.sum() == helped.sum()
+
+
+def test_a_shot_with_too_few_solutions_is_unconverged(backend):
+    model = built_in("bb72", 0.006, rounds=2)
+    events, short = stim_shots(model, 300)[0], {"detectors": "basis", "legs": 2, "solutions": 3}
+    one, three = (
+        Decoder(model, Relay(**short, min_solutions=least), backend=backend).decode(events)
+        for least in (1, 3)
+    )
+    assert 0 < three.converged.sum() < one.converged.sum()
+    np.testing.assert_array_equal(one.observables, three.observables)
+
+
+def test_the_default_is_no_worse_than_relay_5_or_osd(backend):
+    model = built_in("surface", 0.015, distance=3)
+    ours = failures(model, None, backend, 4000)
+    assert ours.sum() > 200
+    for theirs in (Relay(solutions=5), MinSum(max_iterations=80, osd_order=10)):
+        assert not significantly_worse(ours, failures(model, theirs, backend, 4000))
+
+
+@pytest.mark.parametrize(
+    ("model", "detectors"),
+    [
+        (lambda: dem_model("error(0.1) D0 L0"), ["all"] * 3),
+        (lambda: built_in("surface", 0.01, distance=3), ["all", "all", "correlated"]),
+        (lambda: built_in("bb72", 0.003), ["correlated"] * 3),
+        (lambda: built_in("bb144", 0.003, rounds=3), ["basis", *["correlated"] * 3]),
+    ],
+    ids=["dem", "small", "narrow", "wide"],
+)
+def test_the_default_suits_the_model(model, detectors):
+    stages = default_decoder(model()).stages
+    assert [stage.detectors for stage in stages] == detectors
+    assert stages[-1].osd_order
+
+
+def test_the_defaults_corrections_are_in_the_models_own_columns(backend):
+    model = built_in("surface", 0.01, distance=3)
+    events, _ = stim_shots(model, 50)
+    decoder = pickle.loads(pickle.dumps(Decoder(model, Auto(precision="float32"), backend=backend)))
+    found = decoder.decode(events, corrections=True)
+    np.testing.assert_array_equal(syndromes_of(model.checks, found.corrections), events)
+
+
+@pytest.mark.parametrize("postselected", [[], [3, 7]], ids=str)
+def test_counts_do_not_depend_on_how_many_shots_wait_for_a_later_stage(postselected, backend):
+    model = built_in("surface", 0.015, distance=3).postselect(postselected)
+    job, found = Job.of(model, with_precision(default_decoder(model), backend), 0), []
+    for room in (1 << 24, 1 << 14):
+        device = open_backend(backend)
+        device.workspace_bytes = room
+        found.append(Experiment(job, device).run(np.array([5, 16, 900, 2000])))
+    np.testing.assert_array_equal(found[0].counts, found[1].counts)
+    np.testing.assert_array_equal(found[0].failed_shots, found[1].failed_shots)
