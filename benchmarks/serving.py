@@ -44,9 +44,7 @@ def measure(api, store, code, p):
     stopped = seconds_until(
         lambda: api.get(f"/flow_runs/{run}").json()["state_type"] == "CANCELLED" and gpu_is_idle()
     )
-    print(
-        f"{code}, p = {p}: counts stored after {started:.1f} s; cancelled and idle in {stopped:.1f} s"
-    )
+    print(f"{code}, p = {p}: first stored after {started:.1f} s; stopped in {stopped:.1f} s")
 
 
 with tempfile.TemporaryDirectory() as folder:

@@ -76,9 +76,9 @@ class Lab(Command):
 
     def request(self, method, path, body=None):
         url = f"{self.url}/api{path}"
-        response = httpx.request(
-            method, url, json=body, auth=self._auth, trust_env=False, timeout=60
-        )
+        options = {"json": body, "auth": self._auth, "trust_env": False, "timeout": 60}
+        while (response := httpx.request(method, url, **options)).status_code == 503:
+            time.sleep(0.5)  # SQLite is busy. Prefect's own clients try again too
         return response.raise_for_status().json()
 
     def start(self, flow, **parameters):

@@ -39,7 +39,9 @@ def _options(
 
 @app.command()
 def run(
-    spec: Annotated[str, typer.Argument(help="A TOML file, or an example: quickstart or gross.")],
+    spec: Annotated[
+        str, typer.Argument(help="A TOML file, or an example: quickstart, gross, bicycle.")
+    ],
     out: Out,
     backend: Backend = "auto",
     workers: Workers = None,

@@ -39,20 +39,20 @@ def test_a_fault_found_in_the_other_basis_raises_its_partner():
     np.testing.assert_allclose(expit(priors).ravel(), [0.0021, 0.25], rtol=0.02)
 
 
-@pytest.mark.parametrize("kind", [MinSum, SumProduct])
-def test_correlated_priors_make_fewer_errors_than_one_basis_alone(kind, backend):
-    model = built_in("bb72", 0.005, rounds=3)
+def test_correlated_priors_make_fewer_errors_than_one_basis_alone(backend):
+    model = built_in("bb72", 0.004)
     alone, helped = (
-        failures(model, kind(detectors=which, max_iterations=12, osd_order=4), backend, 1200)
+        failures(model, Relay(detectors=which, legs=5), backend, 1500)
         for which in ("basis", "correlated")
     )
     assert significantly_worse(alone, helped)
 
 
-def test_a_correlated_answer_explains_its_basis(backend):
+@pytest.mark.parametrize("kind", [MinSum, SumProduct])
+def test_a_correlated_answer_explains_its_basis(kind, backend):
     model = built_in("bb72", 0.005, rounds=2)
     events, _ = stim_shots(model, 100)
-    settings = Relay(detectors="correlated", legs=1, first_iterations=4, osd_order=0)
+    settings = kind(detectors="correlated", max_iterations=4, osd_order=0)
     found = Decoder(model, settings, backend=backend).decode(events, corrections=True)
     explained = syndromes_of(model.basis_model.checks, found.corrections)
     np.testing.assert_array_equal(explained, events[:, model.basis_detectors])

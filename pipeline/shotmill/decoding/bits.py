@@ -52,6 +52,14 @@ def unpack(words: Array, bits: int) -> Array:
     return xp.ascontiguousarray(flat.reshape(len(words), 32 * words.shape[1])[:, :bits]).view(bool)
 
 
+def ones(words: Array) -> tuple[Array, Array]:
+    """The row and column of each set bit. It is quick where those are few."""
+    xp = module_of(words)
+    rows, columns = xp.nonzero(words)
+    which, places = xp.nonzero(unpack(words[rows, columns][:, None], 32))
+    return rows[which], 32 * columns[which] + places
+
+
 def joined(arrays: Sequence[Array]) -> Array:
     """One after another. A lone array is not copied."""
     return arrays[0] if len(arrays) == 1 else module_of(arrays[0]).concatenate(arrays)

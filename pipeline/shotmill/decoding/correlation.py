@@ -57,24 +57,37 @@ class Links:
 
     def weigher(self, xp: ModuleType, precision: Precision) -> Callable[[Array], Array]:
         """A function from the source's corrections to a row of priors a shot."""
-        wide = np.promote_types(precision, np.float32)  # CuPy's `at` has no float16
-        unlinked, raised = (xp.asarray(x, wide) for x in (self.unlinked, self.raised.data))
+        unlinked, raised = (
+            xp.asarray(x.astype(precision)) for x in (self.unlinked, self.raised.data)
+        )
         starts, targets = (
             xp.asarray(x, np.int64) for x in (self.raised.indptr, self.raised.indices)
         )
 
         def weigh(corrections: Array) -> Array:
-            shots, found = xp.nonzero(bits.unpack(corrections, self.raised.shape[0]))
-            priors = xp.tile(unlinked, (len(corrections), 1))
+            priors = xp.empty((len(corrections), len(unlinked)), precision)
+            priors[:] = unlinked
+            shots, found = bits.ones(corrections)
             if len(found):
                 ends = xp.cumsum(starts[found + 1] - starts[found])
                 places = xp.arange(int(ends[-1]))
                 owners = xp.searchsorted(ends, places, side="right")
                 links = places + (starts[found + 1] - ends)[owners]
-                xp.maximum.at(priors, (shots[owners], targets[links]), raised[links])
-            return priors.astype(precision, copy=False)
+                _raise_to(
+                    priors.ravel(), shots[owners] * len(unlinked) + targets[links], raised[links]
+                )
+            return priors
 
         return weigh
+
+
+def _raise_to(array: Array, places: Array, values: Array) -> None:
+    """As `maximum.at`, which CuPy lacks for float16. Where a place is named twice either value may
+    land, so the greater tries again."""
+    while len(places):
+        array[places] = values
+        lost = bits.module_of(array).flatnonzero(array[places] < values)
+        places, values = places[lost], values[lost]
 
 
 def _log_odds(chances: NDArray[np.float64]) -> NDArray[np.float64]:

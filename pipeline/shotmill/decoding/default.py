@@ -27,13 +27,17 @@ def default_decoder(model: Model, *, all_detectors: bool = False) -> Cascade:
         stages = [Relay(first_iterations=3, legs=0), Relay(legs=100, solutions=10)]
     elif not split:
         stages = [Relay(first_iterations=10, legs=0), Relay(solutions=5)]
-    else:
+    elif model.circuit and model.circuit.num_qubits >= _WIDE_QUBITS:
         stages = [
-            Relay(**later, legs=10, solutions=5, min_solutions=5),
+            Relay(detectors="basis", first_iterations=12, legs=0),
+            Relay(**later, legs=6, solutions=3, min_solutions=3),
             Relay(**later, solutions=10),
         ]
-        if model.circuit and model.circuit.num_qubits >= _WIDE_QUBITS:
-            stages.insert(0, Relay(detectors="basis", first_iterations=10, legs=0))
+    else:
+        stages = [
+            Relay(**later, legs=20, solutions=10, min_solutions=10),
+            Relay(**later, solutions=10),
+        ]
     return Cascade(name="auto", stages=(*stages, last))
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import cast
 
+import numpy as np
+
 from shotmill.decoding import bits
 from shotmill.decoding.backend import Answers, Backend, Extras
 from shotmill.decoding.bits import Array
@@ -50,6 +52,7 @@ class StageDecoder:
             self._hint = backend.propagator(
                 graphs["other"], brief, precision, Extras(corrections=True)
             )
+            self._prior_bytes = 2 * np.dtype(precision).itemsize * self._graph.num_variables
             self._weigh = links.weigher(backend.xp, precision)
             schedule = schedule._replace(own_priors=True)
         self._propagate = backend.propagator(self._graph, schedule, precision, extras)
@@ -70,7 +73,7 @@ class StageDecoder:
         if self._hint is None:
             return self._decode(events, shots, None)
         shots, found = self._backend.xp.arange(len(events)) if shots is None else shots, []
-        for part in parts(len(shots), 8 * self._graph.num_variables, self._backend):
+        for part in parts(len(shots), self._prior_bytes, self._backend):
             hint = self._hint(events, shots[part])
             found.append(self._decode(events, shots[part], self._weigh(hint.corrections)))
             found[-1].iterations[...] += hint.iterations

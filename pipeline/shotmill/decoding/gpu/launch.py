@@ -1,6 +1,7 @@
 """Compiling and launching kernels with CuPy. Launches go to the calling thread's stream."""
 
-from functools import lru_cache
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property, lru_cache
 from typing import Any
 
 import cupy as cp
@@ -14,17 +15,28 @@ from shotmill.decoding.gpu.source import OPTIONS, shots_source
 from shotmill.decoding.graph import Graph
 
 _BLOCK = 256
+_MOST_COMPILERS = 8
 _SCRATCH_SHARE = 0.25  # of free memory, for one launch: a worker has several under way
 
 
+_compilers = ThreadPoolExecutor(_MOST_COMPILERS)
+
+
 @lru_cache(maxsize=64)
-def _module(source: str) -> Any:
-    return cp.RawModule(code=source, options=OPTIONS)
+def _module(source: str, device: int) -> Future[Any]:
+    """Compiling takes seconds, so a decoder's kernels are compiled side by side."""
+
+    def compile_() -> Any:
+        with cp.cuda.Device(device):
+            (module := cp.RawModule(code=source, options=OPTIONS)).compile()
+        return module
+
+    return _compilers.submit(compile_)
 
 
 @lru_cache
 def shot_kernel(name: str) -> Any:
-    return _module(shots_source()).get_function(name)
+    return _module(shots_source(), cp.cuda.runtime.getDevice()).result().get_function(name)
 
 
 def launch(kernel: Any, threads: int, *arguments: Any) -> None:
@@ -52,22 +64,14 @@ class PersistentKernel:
     """A `Program` on the device. Its blocks stay, and take shots from a queue."""
 
     def __init__(self, program: Program, name: str, graph: Graph) -> None:
-        self._program = program
-        self._kernel = _module(program.source).get_function(name)
-        self._kernel.max_dynamic_shared_size_bytes = program.shared_bytes
-
+        self._program, self._name = program, name
+        self._module = _module(program.source, cp.cuda.runtime.getDevice())
         tables = sum(table.nbytes for members in program.structs for table in members)
         room = int((free_bytes() - tables) * _SCRATCH_SHARE)
         if room < program.scratch_bytes:
             needed = tables + program.scratch_bytes / _SCRATCH_SHARE
             raise graph.too_large("decoding", needed, free_bytes(), "GPU memory")
-        per_sm = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
-            self._kernel.kernel.ptr, program.threads, program.shared_bytes
-        )
-        self._most_blocks: int = min(
-            per_sm * cp.cuda.Device().attributes["MultiProcessorCount"],
-            room // max(1, program.scratch_bytes),
-        )
+        self._affordable_blocks = room // max(1, program.scratch_bytes)
 
         self._tables = [[cp.asarray(table) for table in members] for members in program.structs]
         self._structs = [struct(*members) for members in self._tables]
@@ -76,6 +80,20 @@ class PersistentKernel:
         detectors = np.append(graph.detectors, NONE)[checks].reshape(self._words, 32)
         self._detectors = cp.asarray(detectors.T.astype(np.uint32, order="C"))
         self._assumed = cp.asarray(bits.pack(np.append(graph.assumed_checks, False)[checks][None]))
+
+    @cached_property
+    def _kernel(self) -> Any:
+        kernel = self._module.result().get_function(self._name)
+        kernel.max_dynamic_shared_size_bytes = self._program.shared_bytes
+        return kernel
+
+    @cached_property
+    def _most_blocks(self) -> int:
+        per_sm = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
+            self._kernel.kernel.ptr, self._program.threads, self._program.shared_bytes
+        )
+        sms: int = cp.cuda.Device().attributes["MultiProcessorCount"]
+        return min(int(per_sm) * sms, self._affordable_blocks)
 
     def syndromes(self, events: Array, chosen: Array | None) -> Array:
         """The chosen shots' detectors, in the order that the kernel has its checks."""

@@ -5,7 +5,7 @@
 //
 // A design holds the messages, and offers:
 //   restart(lane, leg)                  make the priors the lane's messages; in leg 0, forget all
-//   take_priors(lane, prior)            with OWN_PRIORS, after that: the new shot's prior(position),
+//   take_priors(lane, priors)           with OWN_PRIORS, after that: the new shot's ShotPriors,
 //                                       for all but the messages that a leg starts with
 //   iterate(scale)                      one iteration of every lane, ending in a barrier
 //   for_each_present(lane, body)        body(position) for the variables decided present
@@ -45,7 +45,11 @@ class Decoder {
   INLINE void run() {
     u32 ended = EVERY_LANE, solved = 0;
     while (true) {
-      for_each_bit(ended, [&](int lane) { next_leg(lane, solved >> lane & 1); });
+      // Not a lambda: were one this large left out of line, a design's registers would go to memory.
+      for (; ended; ended &= ended - 1) {
+        const int lane = __ffs(ended) - 1;
+        next_leg(lane, solved >> lane & 1);
+      }
       if (!live) return;
       do {
         design.iterate(scale());
@@ -127,13 +131,12 @@ class Decoder {
     for (int each = 0; each < LANES; each++)
       if (each == lane) left[each] = leg_length(now.leg);
     if constexpr (OWN_PRIORS)
-      if (finished) design.take_priors(lane, [&](u32 at) { return own_prior(lane, at); });
+      if (finished) design.take_priors(lane, priors_of(lane));
   }
 
-  INLINE Scalar own_prior(int lane, u32 position) const {
-    const u32 shot = progress(lane).shot, variable = context.variables.index[position];
-    if (shot >= batch.shots || variable == NONE) return context.variables.priors[position];
-    return batch.priors[u64(shot) * VARIABLES + variable];
+  INLINE ShotPriors priors_of(int lane) const {
+    const u64 shot = min(progress(lane).shot, batch.shots - 1);  // an idle lane takes any
+    return {context.variables, batch.priors + shot * VARIABLES};
   }
 
   // An idle lane is given an empty syndrome, which costs the least to go on decoding.
@@ -163,7 +166,7 @@ class Decoder {
     __shared__ i64 of_warp[THREADS / WARP];
     i64 weight = 0;
     design.for_each_present(lane, [&](u32 at) {
-      if constexpr (OWN_PRIORS) weight -= i64(to_float(own_prior(lane, at), 0) / WEIGHT_UNIT);
+      if constexpr (OWN_PRIORS) weight -= i64(to_float(priors_of(lane)[at], 0) / WEIGHT_UNIT);
       else weight += context.variables.weights[at];
     });
     for (int step = WARP / 2; step; step /= 2) weight += __shfl_xor_sync(ALL, weight, step);

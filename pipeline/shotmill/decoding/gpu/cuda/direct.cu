@@ -104,11 +104,10 @@ class Direct {
     }
   }
 
-  template <class Prior>
-  INLINE void take_priors(int lane, Prior prior_at) {
+  INLINE void take_priors(int lane, ShotPriors own) {
     const Word mask = mask_of(1 << lane);
     for (u32 v = threadIdx.x; v < VARIABLES; v += THREADS) {
-      state.priors[v] = blend(mask, from_scalar(prior_at(v)), state.priors[v]);
+      state.priors[v] = blend(mask, from_scalar(own[v]), state.priors[v]);
       state.posteriors[v] = blend(mask, state.priors[v], state.posteriors[v]);
     }
   }

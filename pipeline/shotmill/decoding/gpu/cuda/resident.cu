@@ -104,12 +104,11 @@ class Resident {
     }
   }
 
-  template <class Prior>
-  INLINE void take_priors(int lane, Prior prior_at) {
+  INLINE void take_priors(int lane, ShotPriors own) {
     const Word mask = mask_of(1 << lane);
 #pragma unroll
     for (int r = 0; r < ROUNDS; r++) {
-      priors[r] = blend(mask, from_scalar(prior_at(position(r))), priors[r]);
+      priors[r] = blend(mask, from_scalar(own[position(r)]), priors[r]);
       posteriors[r] = blend(mask, priors[r], posteriors[r]);
     }
   }

@@ -83,10 +83,9 @@ class Tiled {
       }
   }
 
-  template <class Prior>
-  INLINE void take_priors(int lane, Prior prior_at) {
+  INLINE void take_priors(int lane, ShotPriors own) {
     for (u32 at = threadIdx.x; at < POSITIONS; at += THREADS)
-      state.priors[at] = blend(mask_of(1 << lane), from_scalar(prior_at(at)), state.priors[at]);
+      state.priors[at] = blend(mask_of(1 << lane), from_scalar(own[at]), state.priors[at]);
   }
 
   INLINE void iterate(Word scale) {

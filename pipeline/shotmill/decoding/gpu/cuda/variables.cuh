@@ -23,6 +23,17 @@ struct Variables {
   const u32* more_checks;
 };
 
+// One shot's own priors, which are in the graph's order.
+struct ShotPriors {
+  const Variables& variables;
+  const Scalar* row;
+
+  INLINE Scalar operator[](u32 position) const {
+    const u32 variable = __ldg(variables.index + position);
+    return __ldg(variable == NONE ? variables.priors + position : row + variable);
+  }
+};
+
 // A bit a check and lane. Convergence is tracked, not recomputed: a variable whose decision
 // changes, which is rare, toggles its checks in the residual.
 struct Syndromes {
