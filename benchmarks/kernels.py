@@ -17,6 +17,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("circuits", nargs="+", type=Path)
 parser.add_argument("--detectors", default="all")
 parser.add_argument("--precision", default="auto")
+parser.add_argument("--tune", action="store_true", help="tune the launch shape first")
 parser.add_argument("--sum-product", action="store_true")
 arguments = parser.parse_args()
 
@@ -33,6 +34,8 @@ for path in arguments.circuits:
     sampler = model.circuit.compile_detector_sampler(seed=0)
     events = cupy.asarray(sampler.sample(shots, bit_packed=True))
     decoder, seconds = Decoder(model, settings, backend="gpu"), []
+    if arguments.tune:
+        decoder.tune()
     for _ in range(4):
         began = time.perf_counter()
         iterations = int(decoder.decode(events, bit_packed=True).iterations.sum())

@@ -89,12 +89,12 @@ def many_workers(count, seconds, folder):
     print(f"{count} workers were busy for {sum(busy) / count / wall:.1%} of {wall:.0f} s")
 
 
-def many_points(count, folder):
+def many_points(count, kind, folder):
     """Each in a process of its own, so that peak memory is that run's."""
     p = np.linspace(0.001, 0.01, count).tolist()
     (spec := folder / f"{count}.toml").write_text(
         f'stop.max_shots = 1000\nproblems = [{{code = "surface", distance = 3, p = {p}}}]\n'
-        'decoders = [{kind = "min_sum"}]'
+        f'decoders = [{{kind = "{kind}"}}]'
     )
     out, began = spec.with_suffix(".zarr"), time.perf_counter()
     command = [sys.executable, "-m", "shotmill_flows", "run", spec, "--out", out, "--workers", "1"]
@@ -115,10 +115,11 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["workers", "points"])
     parser.add_argument("counts", type=int, nargs="+")
     parser.add_argument("--seconds", type=float, default=120, help="of work for each worker")
+    parser.add_argument("--kind", default="min_sum", help="of the points' decoder")
     arguments = parser.parse_args()
     for count in arguments.counts:
         with tempfile.TemporaryDirectory() as folder:
             if arguments.what == "workers":
                 many_workers(count, arguments.seconds, Path(folder))
             else:
-                many_points(count, Path(folder))
+                many_points(count, arguments.kind, Path(folder))

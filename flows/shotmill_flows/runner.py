@@ -3,7 +3,7 @@
 import os
 import secrets
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -25,8 +25,7 @@ def run_sweep(spec: str, out: str, log: Console, where: dict[str, Any], *, prefe
     """`where` has the arguments of a `Crew`. Raises KeyboardInterrupt if cut short."""
     with _Launch(log, where, prefect) as launch:
         run = launch.enter_context(open_run(spec, out, launch.crew, on_planned=launch.start))
-        run.begin()
-        with showing_progress(run, log), launch.running():
+        with showing_progress(run, log), launch.running(meanwhile=run.begin):
             if prefect:
                 from shotmill_flows.sweep import opened_run, sweep_flow, task_groups
 
@@ -48,8 +47,10 @@ def run_study(
     study = built_in_study(name)
     with _Launch(log, where, prefect) as launch:
         run = launch.enter_context(open_study(study, out, launch.crew, on_planned=launch.start))
-        run.begin()
-        with log.status("Measuring...", refresh_per_second=1), launch.running():
+        with (
+            log.status("Measuring...", refresh_per_second=1),
+            launch.running(lambda _: run.begin()),
+        ):
             if prefect:
                 from shotmill_flows.study import opened_study, study_flow
 
@@ -70,8 +71,10 @@ def run_search(
         with located(spec):
             search = Search(sweep, launch.crew, seconds)
         launch.start()
-        launch.crew.muster()
-        with log.status("Searching...", refresh_per_second=1), launch.running():
+        with (
+            log.status("Searching...", refresh_per_second=1),
+            launch.running(lambda _: launch.crew.muster()),
+        ):
             if not prefect:
                 return search.complete().as_toml()
             from shotmill_flows.tune import STEPS, opened_search, tune_flow
@@ -97,10 +100,11 @@ class _Launch(ExitStack):
             self._server = self.enter_context(PrefectServer(f"shotmill:{secrets.token_urlsafe()}"))
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """The first Ctrl-C ends the run between two commits. A second does not wait."""
-        if self._server:
-            self.enter_context(self._server.in_use())
+    def running(self, meanwhile: Callable[[Callable[[], bool]], object]) -> Iterator[None]:
+        """The first Ctrl-C ends the run between two commits. A second does not wait.
+
+        `meanwhile` is called first, with a test of whether Prefect's server has started.
+        """
 
         def stop(*_: Any) -> None:
             self.crew.stopping.set()
@@ -108,6 +112,9 @@ class _Launch(ExitStack):
 
         before = signal.signal(signal.SIGINT, stop)
         try:
+            meanwhile(self._server.has_started if self._server else lambda: True)
+            if self._server:
+                self.enter_context(self._server.in_use())
             yield
         except Stopped:
             raise KeyboardInterrupt from None

@@ -6,6 +6,7 @@ and leave it running if its parent is killed. Run as a module, this file is that
 
 import asyncio
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address
-from typing import Any, Self
+from typing import Any, Self, cast
 from uuid import UUID
 
 import httpx
@@ -77,6 +78,10 @@ class PrefectServer:
             finally:
                 for sender in (EventsWorker, APILogWorker):
                     sender.drain_all(timeout=_STOP_SECONDS)
+
+    def has_started(self) -> bool:
+        """Or has failed to. Either way, `in_use` will not wait."""
+        return bool(select.select([cast(Any, self._process.stdout)], [], [], 0)[0])
 
     def _revive(self) -> None:
         if self._process.poll() is not None:

@@ -43,11 +43,15 @@ def stored_shots(folder):
 
 
 def latest_runs(home):
-    with closing(sqlite3.connect(home / "prefect.db")) as database:
+    with (
+        suppress(sqlite3.Error, TypeError),
+        closing(sqlite3.connect(home / "prefect.db")) as database,
+    ):
         query = "select id, state_type, parameters from flow_run order by created desc"
         flow, state, parameters = database.execute(query).fetchone()
         query = "select name, state_type from task_run where flow_run_id = ? order by name"
         return state, json.loads(parameters), database.execute(query, [flow]).fetchall()
+    return [None]  # the server has yet to record a run
 
 
 def test_a_sweep_is_a_flow_run_with_a_task_run_for_each_point(tmp_path, prefect_home):
@@ -67,6 +71,7 @@ def test_a_sweep_is_a_flow_run_with_a_task_run_for_each_point(tmp_path, prefect_
 def test_a_run_is_private_and_ctrl_c_stops_it_cleanly(tmp_path, prefect_home):
     command = start(tmp_path, "max_shots = 1e12")
     wait_until(lambda: stored_shots(tmp_path) > 100_000)
+    wait_until(lambda: latest_runs(prefect_home)[0] == "RUNNING", pause=0.3)
     listening = {
         socket.laddr: process
         for process in command.descendants()

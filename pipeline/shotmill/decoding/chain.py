@@ -102,6 +102,8 @@ class Chain:
             unsettled = xp.flatnonzero(~answers.converged)
             for index, stage in enumerate(self._later, 1):
                 rows = xp.flatnonzero(~answers.converged[unsettled])
+                if len(reached) and not len(rows):  # with no shots at all, it is there to compile
+                    break
                 later, shots = stage(events, rows), unsettled[rows]
                 later.iterations[...] += answers.iterations[shots]
                 answers.overwrite(shots, later)

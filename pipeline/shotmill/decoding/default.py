@@ -11,6 +11,7 @@ _SMALL_EDGES = 50_000
 # A shot that one basis explains quickly has no large cluster of faults. It takes one of half the
 # distance to mislead, so the answer is safe in a code of high distance. Those have many qubits.
 _WIDE_QUBITS = 200
+_MOST_OSD_CHECKS = 16_000  # its time grows as their cube
 # Stronger memory solves shots that the usual range cannot, though less often in the likeliest way.
 _STRONGER: dict[str, Any] = {"gamma_min": -0.16, "gamma_max": 0.82}
 
@@ -22,7 +23,9 @@ def default_decoder(model: Model, *, all_detectors: bool = False) -> Cascade:
     """
     split = not all_detectors and _has_two_bases(model)
     later: dict[str, Any] = {"detectors": "correlated" if split else "all"}
-    last = Relay(**later | _STRONGER, legs=200, solutions=10, osd_order=10)
+    checks = len(model.basis_detectors) if split else model.num_detectors
+    osd_order = 10 if checks <= _MOST_OSD_CHECKS else None
+    last = Relay(**later | _STRONGER, legs=200, solutions=10, osd_order=osd_order)
     if model.checks.nnz <= _SMALL_EDGES:
         stages = [Relay(first_iterations=3, legs=0), Relay(legs=100, solutions=10)]
     elif not split:

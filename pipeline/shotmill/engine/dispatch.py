@@ -16,13 +16,11 @@ from typing import NamedTuple
 
 from distributed import Future
 
-from shotmill.decoding.devices import BackendName
 from shotmill.engine.crew import Crew
 from shotmill.engine.ledger import Batch
 from shotmill.engine.worker import decode_batch
 
-# A CPU runs one batch at a time and a GPU two. One more waits, so that neither idles.
-_BATCHES_PER_WORKER: dict[BackendName, int] = {"cpu": 2, "gpu": 3}
+_BATCHES_PER_WORKER = 3  # a GPU runs two at a time, and one more waits so that it never idles
 _MOST_MISHAPS = 4  # of one batch, before its point is given up
 _LEAST_PATIENCE_SECONDS = 10.0
 _PATIENCE_FACTOR = 4  # on the longest that a batch has taken to come back
@@ -68,7 +66,7 @@ class Dispatcher:
         """A worker's name for each new batch that it has room for, the idlest first. Batches that
         must go out again are served before."""
         self._call_roll()
-        depths, held = range(_BATCHES_PER_WORKER[self._crew.backend]), self._held
+        depths, held = range(_BATCHES_PER_WORKER), self._held
         openings = [worker for depth in depths for worker in held if len(held[worker]) <= depth]
         now = time.monotonic()
         for order in self._orders:

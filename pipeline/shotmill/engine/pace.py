@@ -28,10 +28,10 @@ _UPDATES_PER_SECOND: dict[BackendName, float] = {"cpu": 5e8, "gpu": 1e11}  # rou
 
 
 class Pace:
-    def __init__(self, ledger: Ledger, backend: BackendName, most_work: float = math.inf) -> None:
-        """`most_work` bounds the edge updates of a shot."""
-        brief = _USUAL_SECONDS * _UPDATES_PER_SECOND[backend] / max(1, most_work)
-        self._surely_brief = min(brief, _MOST_FIRST_SHOTS)
+    def __init__(self, ledger: Ledger, backend: BackendName, work: float = math.inf) -> None:
+        """`work` is the edge updates of a hard shot, and sizes the first batch."""
+        brief = _USUAL_SECONDS * _UPDATES_PER_SECOND[backend] / work
+        self._first = min(brief, _MOST_FIRST_SHOTS)
         self._ledger, self._backend = ledger, backend
         self._issued = ledger.shots
         self._seen = 0
@@ -71,7 +71,7 @@ class Pace:
         """The next batch's shots, or None if those already out may well be enough. The point is
         one of `points` that have `workers` to share, so it is split no more than they need."""
         ledger, sharers = self._ledger, math.ceil(workers / points)
-        least = max(2 * _WIDTH[self._backend], self._surely_brief)
+        least = max(2 * _WIDTH[self._backend], 0 if self.speed else self._first)
         # Assuming one more error than was seen errs towards too few shots, which wastes none.
         wanted = max(least, self.shots_left(assumed_errors=1)) if self.speed else least * sharers
         most = ledger.stop.max_shots or MAX_SHOTS

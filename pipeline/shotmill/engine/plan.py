@@ -28,6 +28,7 @@ from shotmill.results.store import Contents
 ALGORITHM_REVISION = 1
 
 _MODEL_CACHE_EDGES = 30_000_000
+_HARD_ITERATIONS = 100  # of a stage. Few shots take more, unless p is past the threshold
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Point:
     problem: Problem
     settings: Settings | Sinter
     labels: Mapping[str, Any]
-    most_work: float  # a bound on one shot's edge updates; infinite if there is none
+    work: float  # the edge updates of a hard shot; infinite if that cannot be told
 
     @property
     def name(self) -> str:
@@ -81,7 +82,7 @@ class Plan:
                 model = self._checked_model(problem)
             for index, settings in enumerate(sweep.decoders):
                 with located(f"decoders[{index}], on {problem.name}"):
-                    point = self._point(problem, model, for_model(settings, model))
+                    point = self._point(problem, model, settings)
                     if (twin := points.setdefault(point.id, point)) is not point:
                         raise ShotmillError(
                             f"has the same model and settings as ({twin.name}), so it would "
@@ -117,7 +118,8 @@ class Plan:
             )
         return model
 
-    def _point(self, problem: Problem, model: Model, asked: Settings | Sinter) -> Point:
+    def _point(self, problem: Problem, model: Model, given: Auto | Settings | Sinter) -> Point:
+        asked: Settings | Sinter = for_model(given, model)
         fingerprints = [model.fingerprint]
         if isinstance(asked, Sinter):
             baseline = BaselineRecipe.of(model, asked)
@@ -131,7 +133,7 @@ class Plan:
         identity = _identity(fingerprints, settings, self.sweep.seed)
         labels = {
             **problem.labels(),
-            **_decoder_labels(settings),
+            **_decoder_labels(settings, automatic=isinstance(given, Auto)),
             "seed": self.sweep.seed,
             "id": identity,
             "request": request if request != identity else None,
@@ -141,8 +143,11 @@ class Plan:
             "num_observables": model.num_observables,
             "failed": "",
         }
-        plain = stages_of(settings) and all(s.osd_order is None for s in stages_of(settings))
-        work = settings.most_iterations * model.checks.nnz if plain else math.inf
+        iterations = sum(
+            min(stage.most_iterations, _HARD_ITERATIONS if stage.early_exit else math.inf)
+            for stage in stages_of(settings)
+        )
+        work = iterations * model.checks.nnz or math.inf
         return Point(identity, problem, settings, labels, work)
 
     def _resumed(self, request: str, model: Model) -> Settings | Sinter | None:
@@ -176,13 +181,16 @@ def _stage_settings(settings: Settings | Sinter) -> list[dict[str, Any]]:
     return [{k: v for k, v in each.items() if (k, v) != ("min_solutions", 1)} for each in stages]
 
 
-def _decoder_labels(settings: Settings | Sinter) -> dict[str, Any]:
-    """A cascade has the settings on which all its stages agree."""
+def _decoder_labels(settings: Settings | Sinter, *, automatic: bool) -> dict[str, Any]:
+    """A cascade has the settings on which all its stages agree. The default has only its precision,
+    so that it is one decoder, whichever stages each model gave it."""
     first, *rest = _stage_settings(settings)
     shared = {k: v for k, v in first.items() if all(stage.get(k) == v for stage in rest)}
+    if automatic:
+        shared = {"precision": shared["precision"]}
     if shared.get("osd_order") is None:
         shared.pop("osd_ranking", None)
     if isinstance(settings, Sinter):
         shared["sinter_decoder"] = settings.decoder
     name = settings.name or shared.get("decoder", settings.kind)
-    return {**shared, "kind": settings.kind, "decoder": name}
+    return {**shared, "kind": "auto" if automatic else settings.kind, "decoder": name}

@@ -51,7 +51,7 @@ class Run:
         self._store, self._points = store, {point.id: point for point in plan.points}
         self._ledgers = {point.id: plan.ledger(point, store) for point in plan.points}
         self._paces = {
-            identity: Pace(ledger, plan.backend, self._points[identity].most_work)
+            identity: Pace(ledger, plan.backend, self._points[identity].work)
             for identity, ledger in self._ledgers.items()
             if not ledger.finished
         }
@@ -60,11 +60,13 @@ class Run:
         self._dispatcher = Dispatcher(crew, job)
         self._record()
 
-    def begin(self) -> None:
-        """Send out the first batches, so that workers compile while the caller gets ready."""
+    def begin(self, is_ready: Callable[[], bool] = lambda: True) -> None:
+        """Send out the first batches, and work on while the caller gets ready."""
         if self._paces:
             self.crew.muster()
             self._hand_out(self._paces)
+        while self._paces and not is_ready():
+            self._step(self._paces)
 
     def finish(self, point: Point) -> Status:
         """Work until this point has reached a limit, or failed. Workers that it has no use for go

@@ -69,6 +69,9 @@ class Rates:
         labels = split_labels(self.counts)[1]
         unused = {"seed", *BOOKKEEPING} - {"settings", "num_observables"}
         labels = labels.drop(columns=list(unused))
+        labels["settings"] = labels["settings"].mask(
+            labels["kind"] == "auto"
+        )  # they suit each model
         self.labels = labels.assign(problem=_bare_names(labels))
         self.members = np.arange(len(labels))[None]
         if combine_bases:
