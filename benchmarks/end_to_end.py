@@ -18,7 +18,7 @@ from shotmill.results.store import Contents
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("circuits", nargs="+", type=Path)
 parser.add_argument("--seconds", type=float, default=31)
-parser.add_argument("--decoder", default='{kind = "relay", detectors = "basis"}')
+parser.add_argument("--decoder", default='{kind = "auto"}')
 arguments = parser.parse_args()
 
 

@@ -1,4 +1,4 @@
-"""Relay with basis detectors through `Decoder.decode`, `shotmill decode` and `sinter collect`."""
+"""The default decoder through `Decoder.decode`, `shotmill decode` and `sinter collect`."""
 
 import argparse
 import subprocess
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import sinter
 
-from shotmill import Decoder, Model, Relay, sinter_decoders
+from shotmill import Decoder, Model, sinter_decoders
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("circuit", type=Path)
@@ -24,7 +24,7 @@ def report(name, shots, call, calls=1):
         call()
         seconds.append(time.perf_counter() - began)
     median = np.median(seconds)
-    print(f"{name}: {shots:,} shots in {median:.2f} s, {shots / median:,.0f} shots/s")
+    print(f"{name}: {shots:,} shots in {median:.3g} s, {shots / median:,.0f} shots/s")
 
 
 def main(circuit, shots):
@@ -33,8 +33,9 @@ def main(circuit, shots):
     unpacked = np.unpackbits(packed, axis=1, count=model.num_detectors, bitorder="little").view(
         bool
     )
-    decoder = Decoder(model, Relay(detectors="basis"))
+    decoder = Decoder(model)
     report("decode, bit-packed", shots, lambda: decoder.decode(packed, bit_packed=True), calls=5)
+    report("decode, one shot", 1, lambda: decoder.decode(packed[:1], bit_packed=True), calls=21)
     report("decode, bool", shots, lambda: decoder.decode(unpacked), calls=3)
 
     with tempfile.TemporaryDirectory() as folder:
@@ -42,7 +43,7 @@ def main(circuit, shots):
         command = [
             *(sys.executable, "-m", "shotmill_flows", "decode", "--circuit", circuit),
             *("--in", path, "--in_format", "b8", "--out", path.with_name("out")),
-            *("--out_format", "b8", "--decoder", '{kind = "relay", detectors = "basis"}'),
+            *("--out_format", "b8"),
         ]
         report(
             "shotmill decode, start-up included",
@@ -51,12 +52,12 @@ def main(circuit, shots):
         )
 
     options = {
-        "tasks": [sinter.Task(circuit=model.circuit, decoder="shotmill-relay-basis-sampler")],
+        "tasks": [sinter.Task(circuit=model.circuit, decoder="shotmill-auto-sampler")],
         "custom_decoders": sinter_decoders(),
-        "max_shots": 100 * shots,
+        "max_shots": 50 * shots,
     }
     report(
-        "sinter, start-up included", 100 * shots, lambda: sinter.collect(num_workers=1, **options)
+        "sinter, start-up included", 50 * shots, lambda: sinter.collect(num_workers=1, **options)
     )
 
 

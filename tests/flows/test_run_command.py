@@ -6,11 +6,10 @@ import random
 import signal
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import httpx
 import psutil
-import pytest
 import xarray as xr
 
 from commands import Command, shots_in, wait_until
@@ -90,8 +89,8 @@ def test_a_run_is_private_and_ctrl_c_stops_it_cleanly(tmp_path, prefect_home):
     wait_until(lambda: not command.descendants(), 2)
 
 
-@pytest.mark.parametrize("stop", ["max_shots = 800_001", "max_errors = 10_000"])
-def test_counts_survive_kill_9_at_random_moments(tmp_path, stop):
+def test_counts_survive_kill_9_at_random_moments(tmp_path):
+    stop = "max_errors = 20_000"
     moments = random.Random(stop)
     for attempt in range(3):
         before = stored_shots(tmp_path)

@@ -24,7 +24,7 @@ from shotmill.engine.ledger import Batch
 _CACHED_EDGES = 16_000_000
 _CACHED_POINTS = 32
 _LEAST_WORKSPACE_BYTES = 1 << 20
-_TUNE_AFTER_SECONDS, _TUNE_AFTER_SECONDS_PER_EDGE = 120.0, 3e-4
+_TUNE_AFTER_SECONDS, _TUNE_AFTER_SECONDS_PER_EDGE = 600.0, 3e-4
 
 T = TypeVar("T")
 _installing = threading.Lock()
