@@ -52,18 +52,20 @@ def tridec_min_sum(package, checks, priors, flips):
     return package.BpDecoder(checks, priors, flips, **options).decode_batch
 
 
-PEERS = [  # the name, the backend, the package, its decoder, and ours
-    ("Relay", "cpu", "relay_bp", relay_bp, RELAY),
-    ("BP+OSD", "cpu", "ldpc", ldpc, BP_OSD),
-    ("Relay", "gpu", "tridec", tridec_relay, RELAY),
-    ("Min-sum", "gpu", "tridec", tridec_min_sum, MIN_SUM),
+# The name, the backend, the package, its decoder, ours, and its batch. tridec compiles afresh for
+# each size of batch, so it is given just one.
+PEERS = [
+    ("Relay", "cpu", "relay_bp", relay_bp, RELAY, None),
+    ("BP+OSD", "cpu", "ldpc", ldpc, BP_OSD, None),
+    ("Relay", "gpu", "tridec", tridec_relay, RELAY, 8192),
+    ("Min-sum", "gpu", "tridec", tridec_min_sum, MIN_SUM, 8192),
 ]
 
 
-def measure(decode, rows, truth, seconds, most=None):
-    """Shots a second in the last call, and whether each of its shots failed. Calls grow until
-    one takes a fair share of the time, so the last is warm."""
-    count, most = 8, min(len(rows), most or len(rows))
+def measure(decode, rows, truth, seconds, batch=None):
+    """Shots a second in a warm call, and whether each of its shots failed. Unless their size is
+    given, calls grow until one takes a fair share of the time."""
+    count, most = min(batch or 8, len(rows)), min(batch or len(rows), len(rows))
     decode(rows[:count])
     while True:
         began = time.perf_counter()
@@ -78,7 +80,7 @@ def report(path, shots, seconds):
     model = Model.from_circuit(path)
     sampler = model.circuit.compile_detector_sampler(seed=0)
     events, truth = sampler.sample(shots, separate_observables=True, bit_packed=True)
-    basis, most = model.basis_model, 50_000  # shots for a peer: more would not fit tridec's memory
+    basis, most = model.basis_model, 50_000  # shots, for a peer
 
     def unpacked(rows, count):
         return np.unpackbits(rows[:most], axis=1, count=count, bitorder="little")
@@ -96,11 +98,12 @@ def report(path, shots, seconds):
         return speed, decoder
 
     backends = ["cpu", "gpu"] if visible_gpus() else ["cpu"]
-    for name, backend, package, build, settings in PEERS:
+    for name, backend, package, build, settings, batch in PEERS:
         if backend in backends and find_spec(package):
             our_speed, decoder = ours(name, settings, backend)
             matrices = sparse.csr_matrix(basis.checks), basis.priors, basis.observables
-            speed, failed = measure(build(import_module(package), *matrices), rows, flips, seconds)
+            theirs = build(import_module(package), *matrices)
+            speed, failed = measure(theirs, rows, flips, seconds, batch)
             same = decoder.decode(events[: len(failed)], bit_packed=True).observables
             print(
                 f"  {package} {version(package)} {speed:,.1f} shots/s ({our_speed / speed:,.0f} "
