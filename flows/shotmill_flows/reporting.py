@@ -1,11 +1,12 @@
 """What a flow run shows in Prefect's UI: live progress, a table and a plot.
 
-Users' labels go only where the UI shows plain text: in logs, in names, and in escaped table cells.
+Users' labels go only where the UI shows plain text (logs, names and table cells), or are escaped.
 """
 
 import base64
 import io
 import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -34,6 +35,10 @@ from shotmill_flows.tables import results_table
 
 _PROGRESS_SECONDS = 2
 _MOST_ROWS = 1000
+
+_drawing = (
+    threading.Lock()
+)  # served runs are threads, and Matplotlib's caches are not safe for them
 
 
 def as_state(work: Callable[[], Any]) -> Any:
@@ -72,14 +77,15 @@ def publish_sweep(run: Run) -> None:
     dataset = dataset.isel(point=dataset.id.isin([point.id for point in run.plan.points]).values)
     table = results_table(dataset.isel(point=slice(_MOST_ROWS)), width=1 << 30)
     rest = f" (the first {_MOST_ROWS:,} points)" * (dataset.sizes["point"] > _MOST_ROWS)
-    publish(table, plot_rates(dataset), f"{run.path.name}{rest}")
+    publish(table, lambda: plot_rates(dataset), f"{run.path.name}{rest}")
 
 
-def publish(table: Table, figure: Figure, title: str) -> None:
+def publish(table: Table, draw: Callable[[], Figure], title: str) -> None:
     columns = {str(column.header): list(map(str, column.cells)) for column in table.columns}
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     create_table_artifact(rows, description=_plain(title))
-    figure.savefig(image := io.BytesIO(), format="png", dpi=100)
+    with _drawing:
+        draw().savefig(image := io.BytesIO(), format="png", dpi=100)
     address = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
     create_image_artifact(address, description=_plain(title))
 

@@ -65,5 +65,5 @@ def finish_study(run: StudyRun) -> list[str]:
     dataset = run.conclude()
     for finding in dataset.findings:
         get_run_logger().info("%s", finding)
-    publish(study_table(dataset), plot_study(dataset), run.path.name)
+    publish(study_table(dataset), lambda: plot_study(dataset), run.path.name)
     return list(dataset.findings)

@@ -3,8 +3,11 @@ import os
 import numpy as np
 import pytest
 
+from commands import Command
 from shotmill import Cascade, Decoder, MinSum, Relay, ShotmillError, Sweep, collect, load
+from shotmill.engine.certificates import make_certificates
 from shotmill.engine.crew import Crew
+from shotmill.engine.hosting import local_cluster
 from shotmill.engine.run import open_run
 from support import assert_same_answers, built_in, counts_of, small_sweep, stim_shots
 
@@ -115,3 +118,17 @@ def test_a_worker_outlasts_a_lack_of_memory_and_is_restarted_after_a_fault(tmp_p
         counts, pids = sweep_on(crew, tmp_path / "c", fault)
         assert counts == expected
         assert [*crew.client.run(os.getpid).values()] != [*pids.values()]
+
+
+def test_a_gpu_that_joins_a_scheduler_is_used_and_a_cpu_beside_it_is_refused(tmp_path, capsys):
+    make_certificates(certs := tmp_path / "certs")
+    sweep = small_sweep({"max_shots": 100_000})
+    with local_cluster("cpu", 0, certs=certs) as cluster:
+        lend = tmp_path, "worker", cluster.scheduler_address, "--certs", certs, "--workers", 1
+        with Command(*lend) as gpu, Command(*lend, "--backend", "cpu") as cpu:
+            gpu.expect("1 GPU workers joined")
+            cpu.expect("1 CPU workers joined")
+            found = collect(sweep, tmp_path / "a", scheduler=cluster.scheduler_address, certs=certs)
+    assert found.runs[0]["backend"] == "gpu"
+    assert "is refused: it has no GPU" in capsys.readouterr().err
+    assert counts_of(found) == counts_of(collect(sweep, tmp_path / "b", backend="cpu", workers=1))

@@ -54,6 +54,7 @@ class DevicePlugin(WorkerPlugin):
             if point not in self._experiments:
                 if job is None:
                     return None
+                self._backend.workspace_bytes = self._full_workspace  # a shortage may have passed
                 load = partial(Experiment, pickle.loads(job), self._backend)
                 self._experiments[point] = self._persist(load)  # off the clock
             experiment = self._experiments[point]
