@@ -10,10 +10,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, cast
+from typing import cast
 from uuid import UUID
 
 import httpx
+import xarray as xr
 from matplotlib.figure import Figure
 from prefect import get_run_logger
 from prefect.artifacts import (
@@ -22,34 +23,18 @@ from prefect.artifacts import (
     create_table_artifact,
     update_progress_artifact,
 )
-from prefect.states import Cancelled, Failed
 from rich.table import Table
 
-from shotmill import load, plot_rates
-from shotmill.engine.crew import Stopped
+from shotmill import load, plot_rates, plot_study
 from shotmill.engine.run import Run, Status
-from shotmill.errors import ShotmillError
 from shotmill_flows.progress import logging_progress
 from shotmill_flows.repeating import repeating
-from shotmill_flows.tables import results_table
+from shotmill_flows.tables import results_table, study_table
 
 _PROGRESS_SECONDS = 2
 _MOST_ROWS = 1000
 
-_drawing = (
-    threading.Lock()
-)  # served runs are threads, and Matplotlib's caches are not safe for them
-
-
-def as_state(work: Callable[[], Any]) -> Any:
-    """What `work` returns; or, where it is stopped or refuses, a state that says so briefly."""
-    try:
-        return work()
-    except Stopped:
-        return Cancelled(message="Stopped. What was finished is stored, and a new run resumes.")
-    except (ShotmillError, OSError) as error:
-        get_run_logger().error("%s", error)
-        return Failed(message=str(error), data=error)
+_drawing = threading.Lock()  # served runs are threads, which Matplotlib's caches cannot bear
 
 
 @contextmanager
@@ -77,10 +62,14 @@ def publish_sweep(run: Run) -> None:
     dataset = dataset.isel(point=dataset.id.isin([point.id for point in run.plan.points]).values)
     table = results_table(dataset.isel(point=slice(_MOST_ROWS)), width=1 << 30)
     rest = f" (the first {_MOST_ROWS:,} points)" * (dataset.sizes["point"] > _MOST_ROWS)
-    publish(table, lambda: plot_rates(dataset), f"{run.path.name}{rest}")
+    _publish(table, lambda: plot_rates(dataset), f"{run.path.name}{rest}")
 
 
-def publish(table: Table, draw: Callable[[], Figure], title: str) -> None:
+def publish_study(dataset: xr.Dataset, title: str) -> None:
+    _publish(study_table(dataset), lambda: plot_study(dataset), title)
+
+
+def _publish(table: Table, draw: Callable[[], Figure], title: str) -> None:
     columns = {str(column.header): list(map(str, column.cells)) for column in table.columns}
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     create_table_artifact(rows, description=_plain(title))

@@ -79,7 +79,7 @@ def run_search(
                 return search.complete().as_toml()
             from shotmill_flows.tune import STEPS, opened_search, tune_flow
 
-            return str(launch.call(tune_flow, opened_search, search, len(STEPS), sweep, seconds))
+            return str(launch.call(tune_flow, opened_search, search, STEPS, sweep, seconds))
 
 
 class _Launch(ExitStack):

@@ -2,18 +2,17 @@
 
 from contextlib import ExitStack
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
-from prefect import flow, get_run_logger, task
-from prefect.cache_policies import NO_CACHE
+from prefect import flow, get_run_logger
 
-from shotmill.bench.figures import plot_study
 from shotmill.bench.run import StudyRun, open_study
 from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.decoding.devices import BackendChoice
-from shotmill.engine.crew import Crew, Stopped
-from shotmill_flows.reporting import as_state, publish, reporting_progress
-from shotmill_flows.tables import study_table
+from shotmill.engine.crew import Crew
+from shotmill_flows.reporting import publish_study, reporting_progress
+from shotmill_flows.steps import as_state, as_task
 
 # As `shotmill_flows.sweep.opened_run`.
 opened_study: ContextVar[StudyRun | None] = ContextVar("opened_study", default=None)
@@ -51,19 +50,11 @@ def study_flow(
 
 def finish_study(run: StudyRun) -> list[str]:
     """Inside a flow. Returns the findings."""
-
-    @task(name="curve", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
-    def curve_task(index: int, name: str) -> Any:
-        return as_state(lambda: run.finish(run.curves[index]))
-
     with reporting_progress([], lambda: run.share_done):
-        for index, curve in enumerate(run.curves):
-            state = curve_task(index, curve.name, return_state=True)
-            if state.is_cancelled():
-                raise Stopped
-            state.result()
+        for curve in run.curves:
+            as_task("curve", curve.name, partial(run.finish, curve))
     dataset = run.conclude()
     for finding in dataset.findings:
         get_run_logger().info("%s", finding)
-    publish(study_table(dataset), lambda: plot_study(dataset), run.path.name)
+    publish_study(dataset, run.path.name)
     return list(dataset.findings)

@@ -5,22 +5,23 @@ Batches are not Prefect tasks, which cost forty times what a Dask future does.
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
+from functools import partial
 from statistics import fmean
 from typing import Any
 
-from prefect import flow, get_run_logger, task
-from prefect.cache_policies import NO_CACHE
+from prefect import flow, get_run_logger
 from prefect.runtime import flow_run
 
 from shotmill.decoding.devices import BackendChoice
-from shotmill.engine.crew import Crew, Stopped
+from shotmill.engine.crew import Crew
 from shotmill.engine.plan import Point
 from shotmill.engine.run import Run, open_run
 from shotmill.engine.spec import Sweep
 from shotmill.errors import ShotmillError
-from shotmill_flows.reporting import as_state, publish_sweep, reporting_progress, share_done
+from shotmill_flows.reporting import publish_sweep, reporting_progress, share_done
+from shotmill_flows.steps import as_state, as_task
 
 _MOST_TASK_RUNS = 100
 _NAME_LENGTH = 60
@@ -84,33 +85,30 @@ def task_groups(points: Sequence[Point]) -> list[Sequence[Point]]:
 
 
 def finish_sweep(run: Run) -> None:
-    """Inside a flow. The table and the plot are published even if it is stopped."""
-    groups = task_groups(run.plan.points)
+    """Inside a flow. The table and the plot are published however it ends."""
 
-    def finish_group(index: int) -> None:
-        statuses = [run.finish(point) for point in groups[index]]
-        errors, shots = (sum(getattr(s, name) for s in statuses) for name in ("errors", "shots"))
+    def finish(points: Sequence[Point]) -> None:
+        statuses = [run.finish(point) for point in points]
+        errors, shots = sum(s.errors for s in statuses), sum(s.shots for s in statuses)
         get_run_logger().info("%d errors in %d shots", errors, shots)
         if failed := [status for status in statuses if status.failure]:
-            raise ShotmillError(f"{failed[0].point.name}: {failed[0].failure}")
+            raise _PointFailed(f"{failed[0].point.name}: {failed[0].failure}")
 
-    @task(name="point", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
-    def point_task(index: int, name: str) -> Any:
-        return as_state(lambda: finish_group(index))
+    def progress() -> float:
+        return fmean(share_done(run.status(point)) for point in run.plan.points)
 
-    run.begin()
-    with reporting_progress(
-        [run], lambda: fmean(map(share_done, map(run.status, run.plan.points)))
-    ):
-        for index, (first, *more) in enumerate(groups):
-            name = first.name + f", and {len(more)} more" * bool(more)
-            state = point_task(index, name, return_state=True)
-            if state.is_cancelled():
-                break
-            if not all(run.status(point).finished for point in groups[index]):
-                state.result()
-    run.abandon()
-    publish_sweep(run)
-    if state.is_cancelled():
-        raise Stopped
+    try:
+        run.begin()
+        with reporting_progress([run], progress):
+            for group in task_groups(run.plan.points):
+                name = group[0].name + f", and {len(group) - 1} more" * (len(group) > 1)
+                with suppress(_PointFailed):
+                    as_task("point", name, partial(finish, group))
+    finally:
+        run.abandon()
+        publish_sweep(run)
     run.raise_failures()
+
+
+class _PointFailed(ShotmillError):
+    """Fails a task run, and not yet the flow."""

@@ -5,17 +5,16 @@ from contextvars import ContextVar
 from textwrap import indent
 from typing import Any
 
-from prefect import flow, get_run_logger, task
+from prefect import flow, get_run_logger
 from prefect.artifacts import create_markdown_artifact
-from prefect.cache_policies import NO_CACHE
 
 from shotmill.decoding.devices import BackendChoice
-from shotmill.engine.crew import Crew, Stopped
-from shotmill.engine.search import Search, Tuned
+from shotmill.engine.crew import Crew
+from shotmill.engine.search import Search
 from shotmill.engine.spec import OpenSweep
-from shotmill_flows.reporting import as_state
+from shotmill_flows.steps import as_state, as_task
 
-STEPS = ("gauge", "explore", "confirm")
+STEPS = 3
 
 # As `shotmill_flows.sweep.opened_run`.
 opened_search: ContextVar[Search | None] = ContextVar("opened_search", default=None)
@@ -54,20 +53,9 @@ def tune_flow(
 def finish_search(search: Search) -> str:
     """Inside a flow."""
 
-    def take(step: str) -> str:
-        found: Tuned | str = getattr(search, step)()
-        text = found.as_toml() if isinstance(found, Tuned) else found
-        get_run_logger().info("%s", text)
-        return text
-
-    @task(name="step", task_run_name="{step}", cache_policy=NO_CACHE, persist_result=False)
-    def step_task(step: str) -> Any:
-        return as_state(lambda: take(step))
-
-    for step in STEPS:
-        state = step_task(step, return_state=True)
-        if state.is_cancelled():
-            raise Stopped
-        text = str(state.result())
+    log = get_run_logger()
+    log.info("%s", as_task("step", "gauge", search.gauge))
+    log.info("%s", as_task("step", "explore", search.explore))
+    log.info("%s", text := as_task("step", "confirm", lambda: search.confirm().as_toml()))
     create_markdown_artifact(indent(text, "    "), description="The decoder to use")
     return text

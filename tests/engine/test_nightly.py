@@ -10,7 +10,7 @@ from shotmill.engine.crew import Crew
 from shotmill.engine.run import open_run
 from shotmill.engine.spec import OpenSweep
 from shotmill.nightly.budget import share_time
-from shotmill.nightly.regressions import run_check, run_study
+from shotmill.nightly.regressions import add_night, check_history, run_check
 from shotmill.nightly.spec import Nightly
 from shotmill.results.store import writing
 from support import ROOT, small_sweep
@@ -85,7 +85,8 @@ def test_a_history_has_a_time_dimension_and_a_regression_fails_the_night(crew, t
         cases, timing = [{"nap": name} for name in pauses], Timing(min_samples=12, max_samples=12)
         curve = Curve("naps", lambda nap: partial(time.sleep, pauses[nap]), cases, timing)
         study = Study("naps", lambda _: [curve], lambda _: [], None)
-        return run_study(study, tmp_path / "naps.zarr", crew, tolerance=0.5)
+        add_night(study, tmp_path / "naps.zarr", crew)
+        return check_history(tmp_path / "naps.zarr", tolerance=0.5)
 
     assert "no regression" in night({"a": 0.002, "b": 0.01})
     with pytest.raises(ShotmillError, match=r"regressed in 1 of 3 cases.*nap=a"):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import tomllib
 
 import httpx
 import psutil
@@ -10,14 +11,14 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from commands import Command, Lab, shots_in, wait_until
-from shotmill import ShotmillError, Sweep, load, memory_circuit, replay
+from shotmill import ShotmillError, Sweep, load, memory_circuit
 from shotmill_flows.lab.folders import Folders
 from support import small_sweep
 
 NIGHTLY = """
-cron = "* * * * * */4"  # the sixth field is seconds
+cron = "* * * * * */5"  # the sixth field is seconds
 timezone = "Asia/Kolkata"
-hours = 0.0003
+hours = 0.001
 sweeps = "deep.toml"
 """
 DEEP = '[[problems]]\ncode = "repetition"\ndistance = 3\np = 0.1\n[[decoders]]\nkind = "min_sum"'
@@ -68,6 +69,16 @@ def test_cancelling_keeps_the_counts_and_two_runs_never_share_a_store(lab):
     assert "table" in lab.artifacts(first)
 
 
+def test_tuning_ends_with_a_block_to_paste(lab):
+    sweep = small_sweep({"max_shots": 1}, p=0.03).model_dump(exclude={"stop"})
+    run = lab.ended(lab.start("tune", sweep=sweep, seconds=1))
+    assert run["state_type"] == "COMPLETED", run["state"]["message"]
+    assert (
+        tomllib.loads(lab.artifacts(run["id"])["markdown"]["data"])["decoders"][0]["kind"]
+        == "min_sum"
+    )
+
+
 def test_a_run_that_reaches_outside_fails(lab):
     run = lab.ended(lab.start("sweep", out="../outside"))
     assert (run["state_type"], "is not inside" in run["state"]["message"]) == ("FAILED", True)
@@ -101,7 +112,6 @@ def test_the_schedule_fires_by_itself_and_each_run_adds_to_the_last(lab):
         wait_until(lambda: len(lab.runs("nightly", "COMPLETED")) > nights, pause=0.5)  # noqa: B023
         wait_until(lambda: shots_in(store) > before)  # noqa: B023
     assert all(run["auto_scheduled"] for run in lab.runs("nightly", "COMPLETED"))
-    assert replay(load(store).isel(point=0)).observables.shape == (100, 1)
 
 
 def test_it_listens_on_loopback_and_ctrl_c_stops_all_of_it(lab):

@@ -25,7 +25,7 @@ from shotmill.errors import ShotmillError
 from shotmill.nightly.spec import Nightly
 from shotmill_flows.lab.folders import NIGHTLY_FOLDER, Folders
 from shotmill_flows.lab.nightly import run_night
-from shotmill_flows.reporting import as_state
+from shotmill_flows.steps import as_state
 from shotmill_flows.study import finish_study
 from shotmill_flows.sweep import describe, finish_sweep, name_run
 from shotmill_flows.tune import finish_search

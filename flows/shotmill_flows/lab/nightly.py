@@ -6,20 +6,19 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from prefect import get_run_logger, task
-from prefect.cache_policies import NO_CACHE
+from prefect import get_run_logger
 
-from shotmill.bench.studies import built_in_study
+from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.engine.crew import Crew, Stopped
 from shotmill.engine.run import Run, open_run
 from shotmill.engine.spec import OpenSweep
 from shotmill.errors import ShotmillError, located
 from shotmill.nightly.budget import share_time
-from shotmill.nightly.regressions import run_check, run_study
+from shotmill.nightly.regressions import add_night, check_history, run_check
 from shotmill.nightly.spec import Nightly
-from shotmill_flows.reporting import as_state, publish_sweep, reporting_progress
+from shotmill_flows.reporting import publish_study, publish_sweep, reporting_progress
+from shotmill_flows.steps import as_task
 
 
 def run_night(spec: Nightly, folder: Path, crew: Crew) -> None:
@@ -29,15 +28,19 @@ def run_night(spec: Nightly, folder: Path, crew: Crew) -> None:
     runs: list[Run] = []
 
     def part(name: str, work: Callable[[], str]) -> None:
-        @task(name="part", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
-        def part_task(name: str) -> Any:
-            return as_state(lambda: get_run_logger().info("%s", work()))
+        try:
+            get_run_logger().info("%s", as_task("part", name, work))
+        except Stopped:
+            if time.monotonic() < deadline:
+                raise
+            failures.append(f"{name}: the night's time ran out")
+        except Exception as error:
+            failures.append(f"{name}: {error}")
 
-        state = part_task(name, return_state=True)
-        if state.is_cancelled() and time.monotonic() < deadline:
-            raise Stopped
-        if not state.is_completed():
-            failures.append(f"{name}: {'out of time' if state.is_cancelled() else state.message}")
+    def measure(name: StudyName) -> str:
+        history = folder / f"{name}.zarr"
+        publish_study(add_night(built_in_study(name), history, crew), history.name)
+        return check_history(history, spec.tolerance)
 
     def open_sweep(file: Path) -> str:
         sweep, out = OpenSweep.from_file(file), folder / f"{file.stem}.zarr"
@@ -67,8 +70,7 @@ def run_night(spec: Nightly, folder: Path, crew: Crew) -> None:
         for file in spec.checks or ():
             part(f"check {file.name}", partial(run_check, file, folder / "checks", crew))
         for name in spec.studies or ():
-            study, history = built_in_study(name), folder / f"{name}.zarr"
-            part(f"study {name}", partial(run_study, study, history, crew, spec.tolerance))
+            part(f"study {name}", partial(measure, name))
         for file in spec.sweeps or ():
             part(f"open {file.name}", partial(open_sweep, file))
         if runs:

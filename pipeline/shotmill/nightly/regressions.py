@@ -7,6 +7,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import xarray as xr
+
 from shotmill.bench.compare import REGRESSIONS, compare
 from shotmill.bench.run import open_study
 from shotmill.bench.study import Study
@@ -60,12 +62,16 @@ def _counts(path: Path) -> list[tuple[str, dict[str, Any]]]:
     ]
 
 
-def run_study(study: Study, history: Path, crew: Crew, tolerance: float) -> str:
-    """Add tonight to a study's history, and raise if a case is slower than on most of the last
-    nights on the same kind of device. One odd night among those decides nothing."""
+def add_night(study: Study, history: Path, crew: Crew) -> xr.Dataset:
+    """Run a study afresh, into its history."""
     with adding_to_history(history, study.name) as draft, open_study(study, draft, crew) as run:
-        tonight = run.conclude()
-    earlier = map(load_study, runs_in_history(history)[-1 - _NIGHTS_COMPARED : -1])
+        return run.conclude()
+
+
+def check_history(history: Path, tolerance: float) -> str:
+    """Raise if a case of the latest night is slower than on most of those before it, on the same
+    kind of device. One odd night among those decides nothing."""
+    *earlier, tonight = map(load_study, runs_in_history(history)[-1 - _NIGHTS_COMPARED :])
     nights = [night for night in earlier if night.device["name"] == tonight.device["name"]]
     changes = [c for night in nights for c in compare(night, tonight, tolerance=tolerance)]
     worse = {change.case: change for change in changes if change.verdict in REGRESSIONS}
@@ -74,7 +80,7 @@ def run_study(study: Study, history: Path, crew: Crew, tolerance: float) -> str:
         case, verdict, ratio = regressed[0]
         how = "now fails" if verdict == "failed" else f"takes {ratio:.2f} times as long"
         raise ShotmillError(
-            f"{study.name} has regressed in {len(regressed)} of {tonight.sizes['case']} cases. "
+            f"{history.stem} has regressed in {len(regressed)} of {tonight.sizes['case']} cases. "
             f"The first is ({case}), which {how}."
         )
-    return f"{study.name} shows no regression. Earlier nights compared: {len(nights)}."
+    return f"{history.stem} shows no regression. Earlier nights compared: {len(nights)}."
