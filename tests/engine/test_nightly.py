@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from shotmill import ShotmillError, Timing, load
+from shotmill import ShotmillError, Timing, compare, load
 from shotmill.bench.study import Curve, Study
 from shotmill.engine.crew import Crew
 from shotmill.engine.run import open_run
@@ -73,10 +73,13 @@ def test_a_check_fails_when_its_counts_change(crew, tmp_path):
     (file := tmp_path / "check.toml").write_text(CHECK)
     assert "are kept" in run_check(file, tmp_path, crew)
     assert "unchanged" in run_check(file, tmp_path, crew)
-    (reference,) = tmp_path.glob("check-cpu-*.zarr")
+    (reference,) = tmp_path.glob("check-cpu.zarr")
     with writing(reference) as store:
         store.commit({store.labels["id"][0]: {"iterations": 1}})
     with pytest.raises(ShotmillError, match=r"have changed: .* iterations = [\d,]+, and had 1\."):
+        run_check(file, tmp_path, crew)
+    file.write_text(CHECK.replace("0.01", "[0.01, 0.02]"))
+    with pytest.raises(ShotmillError, match="it has 2 points, and had 1"):
         run_check(file, tmp_path, crew)
 
 
@@ -92,13 +95,16 @@ def test_a_history_has_a_time_dimension_and_a_regression_fails_the_night(crew, t
     with pytest.raises(ShotmillError, match=r"regressed in 1 of 3 cases.*nap=a"):
         night({"new": 0.001, "a": 0.03, "b": 0.001})
     history = load(tmp_path / "naps.zarr")
+    with pytest.raises(ShotmillError, match="a history"):
+        compare(history, history)
     assert history["median"].dims == ("time", "case")
     assert history.sel(nap="a")["median"].diff("time") > 0.02
     assert history.sel(nap="new").failure.values.ravel().tolist() == ["not measured", ""]
 
 
 def test_the_shipped_spec_is_valid():
-    assert Nightly.from_file(ROOT / "deploy" / "nightly.toml").sweeps[0].is_file()
+    (nightly := Nightly.from_file(ROOT / "deploy" / "nightly.toml")).read_parts()
+    assert nightly.sweeps[0].is_file()
 
 
 @pytest.mark.parametrize(
@@ -106,7 +112,7 @@ def test_the_shipped_spec_is_valid():
     [
         (HEAD, "has nothing to run"),
         (HEAD + 'sweep = "a.toml"', "Did you mean 'sweeps'"),
-        (HEAD + 'sweeps = "gross"', "gross does not exist"),
+        (HEAD + 'sweeps = "gross"', "gross: is not a file"),
         (HEAD + 'sweeps = ["a.toml", "b/a.toml"]', "stored as a.zarr"),
         (HEAD + 'checks = "a.toml"', r"a\.toml: a check cannot have stop\.max_seconds"),
         (HEAD.replace("UTC", "Mars") + 'studies = "tail"', "'Mars' is not a time zone"),
@@ -117,4 +123,4 @@ def test_a_bad_nightly_spec_is_named(tmp_path, text, message):
     (tmp_path / "a.toml").write_text(CHECK + "stop.max_seconds = 1")
     (tmp_path / "nightly.toml").write_text(text)
     with pytest.raises(ShotmillError, match=message):
-        Nightly.from_file(tmp_path / "nightly.toml")
+        Nightly.from_file(tmp_path / "nightly.toml").read_parts()

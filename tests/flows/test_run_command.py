@@ -69,7 +69,7 @@ def test_a_sweep_is_a_flow_run_with_a_task_run_for_each_point(tmp_path, prefect_
 
 def test_a_run_is_private_and_ctrl_c_stops_it_cleanly(tmp_path, prefect_home, request):
     command = start(tmp_path, "max_shots = 1e12")
-    request.addfinalizer(command.process.kill)  # noqa: PT021 - it would run for days
+    request.addfinalizer(command.process.kill)  # it would run for days
     wait_until(lambda: stored_shots(tmp_path) > 100_000)
     wait_until(lambda: latest_runs(prefect_home)[0] == "RUNNING", pause=0.3)
     listening = {

@@ -79,6 +79,10 @@ def test_tuning_ends_with_a_block_to_paste(lab):
     )
 
 
+def test_a_misspelt_parameter_is_named(lab):
+    assert "outt" in lab.ended(lab.start("sweep", outt="x"))["state"]["message"]
+
+
 def test_a_run_that_reaches_outside_fails(lab):
     run = lab.ended(lab.start("sweep", out="../outside"))
     assert (run["state_type"], "is not inside" in run["state"]["message"]) == ("FAILED", True)

@@ -1,8 +1,8 @@
 """The flows that the UI offers. Their parameters are the forms, and name no cluster and no code."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
-from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from prefect import Flow, flow, get_run_logger
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.schedules import CronSchedule
+from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 
 from shotmill import BuiltIn, Relay, Stop, Sweep
@@ -71,7 +72,8 @@ def deploy(
         """
 
         def work(crew: Crew) -> None:
-            store = folders.store(out or f"{study}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}")
+            began = f"{flow_run.scheduled_start_time:%Y%m%dT%H%M%SZ}"  # the same on a retry
+            store = folders.store(out or f"{study}-{began}")
             with open_study(built_in_study(study), store, crew) as run:
                 get_run_logger().info("Storing in %s", run.path)
                 finish_study(run)
@@ -116,12 +118,15 @@ def deploy(
     ]
     if nightly:
         schedule = DeploymentScheduleCreate(schedule=nightly_schedule(nightly))
-        deployments.append(create(served_nightly, schedules=[schedule]))
+        deployments.append(create(served_nightly, schedules=[schedule], paused=False))
+    else:
+        with suppress(ObjectNotFound):  # one from an earlier start would pile up late runs
+            client.pause_deployment(client.read_deployment_by_name(f"nightly/{name}").id)
     return dict(deployments)
 
 
 def nightly_schedule(path: Path) -> CronSchedule:
-    spec = Nightly.from_file(path)
+    (spec := Nightly.from_file(path)).read_parts()
     try:
         return CronSchedule(cron=spec.cron, timezone=spec.timezone)
     except ValueError:

@@ -49,6 +49,8 @@ def run_night(spec: Nightly, folder: Path, crew: Crew) -> None:
         return f"Adding to {out}"
 
     def decode() -> str:
+        if time.monotonic() > deadline:
+            raise ShotmillError("no time was left for them. Raise hours.")
         with suppress(Stopped):
             share_time(runs, deadline)
         for run in runs:

@@ -9,7 +9,7 @@ from scipy.stats import mannwhitneyu
 
 from shotmill.bench.reading import case_names, samples_of
 from shotmill.errors import ShotmillError
-from shotmill.results.schema import STUDY_KEY
+from shotmill.results.schema import HISTORY_KEY, STUDY_KEY
 
 Verdict = Literal["faster", "slower", "same", "unclear", "failed"]
 REGRESSIONS: tuple[Verdict, ...] = ("slower", "failed")
@@ -33,6 +33,8 @@ def compare(old: xr.Dataset, new: xr.Dataset, *, tolerance: float = 0.05) -> lis
     """
     if not 0 < tolerance < 1:
         raise ShotmillError(f"tolerance is {tolerance}, but must be between 0 and 1")
+    if HISTORY_KEY in old.attrs or HISTORY_KEY in new.attrs:
+        raise ShotmillError("this is a history. Compare one of the run-* stores inside it.")
     studies = [each.attrs.get(STUDY_KEY, "a sweep") for each in (old, new)]
     if studies[0] != studies[1] or STUDY_KEY not in old.attrs:
         raise ShotmillError(f"these hold {' and '.join(studies)}, but must hold the same study")

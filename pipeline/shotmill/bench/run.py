@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from distributed import Future
@@ -32,9 +31,9 @@ class StudyRun:
     def __init__(self, study: Study, curves: list[Curve], store: StudyStore, crew: Crew) -> None:
         self.study, self.curves, self.path, self.crew = study, curves, store.path, crew
         self._store = store
+        self._futures: dict[str, Future[Outcome]] | None = None
 
-    @cached_property
-    def _futures(self) -> dict[str, Future[Outcome]]:
+    def _submit(self) -> dict[str, Future[Outcome]]:
         gpu = self.crew.backend == "gpu"
         missing = [curve for curve in self.curves if curve.name not in self._store.keys]
         if not missing:
@@ -65,6 +64,8 @@ class StudyRun:
 
     def finish(self, curve: Curve) -> None:
         """Wait for a curve, and store it."""
+        if self._futures is None:
+            self._futures = self._submit()
         if (future := self._futures.pop(curve.name, None)) is None:
             return
         while not future.done():

@@ -7,7 +7,7 @@ from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
 
 # Up to this size, decoding every detector at once is affordable, and makes the fewest errors.
-_SMALL_EDGES = 50_000
+_SMALL_EDGES = 15_000
 # A shot that one basis explains quickly has no large cluster of faults. It takes one of half the
 # distance to mislead, so the answer is safe in a code of high distance. Those have many qubits.
 _WIDE_QUBITS = 200

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from functools import cache, cached_property
+from functools import cache
 from importlib.metadata import version
 from queue import SimpleQueue
 from typing import Any, cast
@@ -59,6 +59,8 @@ class Crew(ExitStack):
         self._workers, self.stopping = workers, threading.Event()
         self.notify: Callable[[str], object] = lambda text: print(text, file=sys.stderr)
         self._choice, self._scheduler, self._certs = backend, scheduler, certs
+        self._backend: BackendName | None = None
+        self._client: Client | None = None
         self._greetings: dict[str, Future[BackendName]] = {}
         self._greet = _greeting()
         self._answers: SimpleQueue[tuple[str, BackendName | BaseException]] = SimpleQueue()
@@ -66,29 +68,38 @@ class Crew(ExitStack):
         self._refused: dict[str, str] = {}
         self._called, self._deserted, self._manned = -_ROLL_SECONDS, False, False
 
-    @cached_property
+    # These two may wait, and Python 3.11's `cached_property` would make every crew wait with them.
+    @property
     def backend(self) -> BackendName:
+        if self._backend is None:
+            self._backend = self._choice = self._find_backend()
+        return self._backend
+
+    @property
+    def client(self) -> Client:
+        if self._client is None:
+            self._client = self._connect()
+            self.enter_context(self._client)
+        return self._client
+
+    def _find_backend(self) -> BackendName:
         """A scheduler's workers are asked. For "auto", one with a GPU decides it."""
         if not self._scheduler:
-            self._choice = local_backend(self._choice, self._workers)
-            return self._choice
+            return local_backend(self._choice, self._workers)
         self.muster()
-        self._choice = "gpu" if "gpu" in self._admitted.values() else "cpu"
-        for worker in [w for w, backend in self._admitted.items() if backend != self._choice]:
+        found: BackendName = "gpu" if "gpu" in self._admitted.values() else "cpu"
+        for worker in [w for w, backend in self._admitted.items() if backend != found]:
             self._refuse(worker, "it has no GPU, and other workers do")
-        return self._choice
+        return found
 
-    @cached_property
-    def client(self) -> Client:
+    def _connect(self) -> Client:
         if not self._scheduler:
             cluster = self.enter_context(local_cluster(self.backend, self._workers))
-            client = Client(cluster, set_as_default=False)
-            self.enter_context(client)
-            return client
+            return Client(cluster, set_as_default=False)
         security = read_certificates(self._certs) if self._certs else None
         dask.config.set(CLIENT_CONFIG)
         try:
-            client = Client(
+            return Client(
                 self._scheduler, timeout=_JOIN_SECONDS, set_as_default=False, security=security
             )
         except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -96,8 +107,6 @@ class Crew(ExitStack):
                 f"no Dask scheduler can be joined at {self._scheduler}: {error}. Check the "
                 "address, and that certs names the scheduler's own certificates."
             ) from None
-        self.enter_context(client)
-        return client
 
     def workers(self) -> list[str]:
         """The addresses of those that are fit for work. Call it often: it notices `stopping`."""
@@ -123,7 +132,7 @@ class Crew(ExitStack):
         """Wait for one worker, and a little for the others that are there. Unless the user chose a
         number, no more than `enough` are started or returned."""
         wanted = self._workers or enough
-        if "client" not in vars(self):
+        if self._client is None:
             self._workers = wanted
         patience = time.monotonic() + _JOIN_SECONDS
         while not self.workers() or (self._greetings and time.monotonic() < patience):

@@ -1,11 +1,10 @@
 """What tonight has changed: the counts of a fixed-seed check, or the speed of a study."""
 
-import hashlib
 import shutil
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import xarray as xr
 
@@ -22,16 +21,12 @@ from shotmill.results.store import Contents
 from shotmill.results.study_store import adding_to_history, load_study, runs_in_history
 
 _NIGHTS_COMPARED = 7
+_Points = list[tuple[str, dict[str, int]]]  # their names and counts
 
 
 def run_check(file: Path, folder: Path, crew: Crew) -> str:
-    """Decode a check afresh, and raise if its counts differ from those of its first night.
-
-    Editing the check, or changing the backend, starts it anew. Upgrading shotmill does not.
-    """
-    check = Check.from_file(file)
-    asked = hashlib.sha256(check.model_dump_json(exclude_unset=True).encode()).hexdigest()
-    reference = folder / f"{file.stem}-{crew.backend}-{asked[:8]}.zarr"
+    """Decode a check afresh, and raise if its counts differ from those of its first night."""
+    check, reference = Check.from_file(file), folder / f"{file.stem}-{crew.backend}.zarr"
     with tempfile.TemporaryDirectory() as scratch:
         with open_run(check, tonight := Path(scratch, "check.zarr"), crew) as run:
             run.finish_all()
@@ -41,18 +36,24 @@ def run_check(file: Path, folder: Path, crew: Crew) -> str:
                 shutil.copytree(tonight, draft)
             return f"The counts of {file.name} are kept in {reference}, for later nights."
         before, now = _counts(reference), _counts(tonight)
-    for (name, old), (_, new) in zip(before, now, strict=False):
-        for counter in old:
-            if old[counter] != new.get(counter, 0):
-                raise ShotmillError(
-                    f"the counts of {file.name} have changed: ({name}) has {counter} = "
-                    f"{new.get(counter, 0):,}, and had {old[counter]:,}. If that is intended, "
-                    f"delete {reference}."
-                )
+    if change := next(_changes(before, now), None):
+        raise ShotmillError(
+            f"the counts of {file.name} have changed: {change}. If that is intended, delete "
+            f"{reference}."
+        )
     return f"The counts of {file.name} are unchanged."
 
 
-def _counts(path: Path) -> list[tuple[str, dict[str, Any]]]:
+def _changes(before: _Points, now: _Points) -> Iterator[str]:
+    if len(before) != len(now):
+        yield f"it has {len(now)} points, and had {len(before)}"
+    for (name, old), (_, new) in zip(before, now, strict=True):
+        for counter, count in old.items():
+            if new.get(counter, 0) != count:
+                yield f"({name}) has {counter} = {new.get(counter, 0):,}, and had {count:,}"
+
+
+def _counts(path: Path) -> _Points:
     """By the points' order and not their ids, which a changed model or algorithm would alter."""
     contents = Contents(path)
     names = zip(*(contents.labels[name] for name in ("problem", "decoder", "id")), strict=True)
@@ -83,4 +84,8 @@ def check_history(history: Path, tolerance: float) -> str:
             f"{history.stem} has regressed in {len(regressed)} of {tonight.sizes['case']} cases. "
             f"The first is ({case}), which {how}."
         )
-    return f"{history.stem} shows no regression. Earlier nights compared: {len(nights)}."
+    judged = {change.case for change in changes if change.verdict != "unclear"}
+    return (
+        f"{history.stem} shows no regression in the {len(judged)} of its {tonight.sizes['case']} "
+        f"cases that {len(nights)} earlier nights can judge."
+    )

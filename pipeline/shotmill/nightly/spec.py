@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from shotmill.bench.studies import StudyName
 from shotmill.engine.spec import OpenSweep, Sweep, read_toml
-from shotmill.errors import ShotmillError, located
+from shotmill.errors import located
 from shotmill.problems.files import FilePath
 from shotmill.strict import OneOrMore, Strict
 
@@ -48,20 +48,22 @@ class Nightly(Strict):
         if not (self.checks or self.studies or self.sweeps):
             raise ValueError("has nothing to run. Add checks, studies or sweeps.")
         stores = Counter([*(self.studies or ()), *(path.stem for path in self.sweeps or ())])
+        stores.update(f"checks/{path.stem}" for path in self.checks or ())
         if repeated := [name for name, count in stores.items() if count > 1]:
             raise ValueError(f"two entries would be stored as {repeated[0]}.zarr. Rename one.")
         return self
 
     @classmethod
     def from_file(cls, path: FilePath) -> Nightly:
-        """Its paths are made absolute, and every file that it names is read, to find mistakes."""
+        """Its paths are made absolute. The files that they name are not read."""
         with located(path):
-            nightly, update = read_toml(path, cls), {}
-            for field, kind in (("checks", Check), ("sweeps", OpenSweep)):
-                files = [Path(path).absolute().parent / f for f in getattr(nightly, field) or ()]
-                for file in files:
-                    if not file.is_file():
-                        raise ShotmillError(f"{field}: {file} does not exist")
-                    kind.from_file(file)
-                update[field] = tuple(files) or None
-            return nightly.model_copy(update=update)
+            nightly, folder = read_toml(path, cls), Path(path).absolute().parent
+        named = {"checks": nightly.checks, "sweeps": nightly.sweeps}
+        found = {key: tuple(folder / f for f in files) for key, files in named.items() if files}
+        return nightly.model_copy(update=found)
+
+    def read_parts(self) -> None:
+        """Find the mistakes in its checks and sweeps now, and not at night."""
+        for files, kind in ((self.checks, Check), (self.sweeps, OpenSweep)):
+            for file in files or ():
+                kind.from_file(file)

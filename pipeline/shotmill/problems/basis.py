@@ -26,7 +26,7 @@ def find_basis_detectors(circuit: stim.Circuit) -> NDArray[np.int64]:
     detectors = circuit.num_detectors
     if not circuit.num_observables:
         raise ShotmillError(
-            'detectors="basis" needs an observable to tell the basis by, and this circuit has '
+            "decoding by basis needs an observable to tell the basis by, and this circuit has "
             'none. Use detectors="all".'
         )
     lone = _probe(circuit, ["X_ERROR", "Z_ERROR"])
@@ -37,7 +37,7 @@ def find_basis_detectors(circuit: stim.Circuit) -> NDArray[np.int64]:
     # Where the kept rows see just one of X and Z, they see Y exactly as often as those two.
     if _faults_seen(*lone, kept) != _faults_seen(*_probe(circuit, ["Y_ERROR"]), kept):
         raise ShotmillError(
-            'detectors="basis" needs a CSS memory in one basis, but here both X and Z faults on '
+            "decoding by basis needs a CSS memory in one basis, but here both X and Z faults on "
             'the same qubit reach the observables\' detectors. Use detectors="all".'
         )
     return np.flatnonzero(kept[:detectors])

@@ -169,7 +169,7 @@ class Model:
         """The indices of the detectors that `detectors="basis"` decodes."""
         if self.circuit is None:
             raise ShotmillError(
-                'detectors="basis" is worked out from a circuit, and this model has none. '
+                "decoding by basis is worked out from a circuit, and this model has none. "
                 'Give the circuit, or use detectors="all".'
             )
         return find_basis_detectors(self.circuit)

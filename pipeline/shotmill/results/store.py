@@ -10,6 +10,7 @@ Replacing one file is atomic, so every change takes effect through exactly one f
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -31,6 +32,8 @@ Counts = Mapping[str, int]
 _POINTS_PER_CHUNK = 16  # of `counts`, whose chunks are rewritten at every commit
 _LABELS_PER_CHUNK = 4096
 _LEAST_COUNTER_ROOM = 1024
+
+_filtering = threading.Lock()  # the filters of warnings are shared by all threads
 
 
 def open_group(path: FilePath) -> zarr.Group:
@@ -204,6 +207,6 @@ def _publish(path: Path) -> None:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """Zarr warns that consolidated metadata is an extension of its format. xarray expects it."""
-    with warnings.catch_warnings():
+    with _filtering, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")
         yield
