@@ -66,8 +66,8 @@ def measure(decode, rows, truth, seconds, batch=None):
     """Shots a second in a warm call, and whether each of its shots failed. Unless their size is
     given, calls grow until one takes a fair share of the time."""
     count, most = min(batch or 8, len(rows)), min(batch or len(rows), len(rows))
-    decode(rows[:count])
     while True:
+        decode(rows[:count])  # a larger batch may reach a stage that has yet to be compiled
         began = time.perf_counter()
         predicted = decode(rows[:count])
         took = time.perf_counter() - began
