@@ -61,10 +61,13 @@ def test_the_scheduler_is_killed_and_its_workers_rejoin_the_next(tmp_path):
 
 
 def test_prefects_server_is_killed_under_a_command(tmp_path):
-    write_spec(tmp_path, 6_000_000)
+    write_spec(tmp_path, 15_000_000)
     with Command(tmp_path, *RUN) as run:
         wait_until(lambda: shots_in(tmp_path / "a.zarr"))
-        run.descendants("shotmill_flows.server")[0].kill()
+        (server,) = run.descendants("shotmill_flows.server")
+        wait_until(lambda: any(each.status == "ESTABLISHED" for each in server.net_connections()))
+        time.sleep(3)  # for the flow to get under way
+        server.kill()
         code, output = run.wait()
     assert (code, "started again" in output) == (0, True), output
     assert_as_undisturbed(tmp_path)
