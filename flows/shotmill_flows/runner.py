@@ -40,8 +40,9 @@ def run_study(
     name: StudyName, out: str, figure: Path, log: Console, where: dict[str, Any], *, prefect: bool
 ) -> list[str]:
     """Returns the study's findings."""
-    from shotmill.bench.figures import check_figure_path, save_figure
+    from shotmill.bench.figures import save_figure
     from shotmill.bench.run import open_study
+    from shotmill.results.figures import check_figure_path
 
     check_figure_path(figure)
     study = built_in_study(name)

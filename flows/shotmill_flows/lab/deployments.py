@@ -42,7 +42,11 @@ _EXAMPLE = Sweep(
 
 
 def deploy(
-    client: SyncPrefectClient, name: str, folders: Folders, nightly: Path | None
+    client: SyncPrefectClient,
+    name: str,
+    folders: Folders,
+    nightly: Path | None,
+    cron: CronSchedule | None,
 ) -> dict[UUID, Flow[..., Any]]:
     """Create or update the deployments. Returns each one's flow, by its id."""
 
@@ -116,8 +120,8 @@ def deploy(
         create(served_study, parameters={"study": "amortization"}),
         create(served_tune, parameters={"sweep": tuned}),
     ]
-    if nightly:
-        schedule = DeploymentScheduleCreate(schedule=nightly_schedule(nightly))
+    if cron:
+        schedule = DeploymentScheduleCreate(schedule=cron)
         deployments.append(create(served_nightly, schedules=[schedule], paused=False))
     else:
         with suppress(ObjectNotFound):  # one from an earlier start would pile up late runs

@@ -52,7 +52,7 @@ def serve(service: Service, log: Console) -> None:
 
     joined, password = configured_server(), get_current_settings().server.api.auth_string
     _check(service, needs_password=not joined and not (password and password.get_secret_value()))
-    nightly = service.nightly and nightly_schedule(service.nightly)
+    nightly = nightly_schedule(service.nightly) if service.nightly else None
     folders = Folders(service.inputs.resolve(), service.results.resolve())
     folders.results.mkdir(parents=True, exist_ok=True)
 
@@ -67,7 +67,7 @@ def serve(service: Service, log: Console) -> None:
         if server:
             stack.enter_context(server.in_use())
         client = stack.enter_context(get_client(sync_client=True))
-        flows = deploy(client, service.name, folders, service.nightly)
+        flows = deploy(client, service.name, folders, service.nightly, nightly)
         executor = Executor(client, flows, lambda: Crew(backend, None, scheduler, certs))
         stack.callback(executor.stop)
 

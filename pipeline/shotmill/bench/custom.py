@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from shotmill.bench import diagnoses
-from shotmill.bench.figures import check_figure_path, draw_curves, save_figure
+from shotmill.bench.figures import draw_curves, save_figure
 from shotmill.bench.reading import describe_cycle, describe_line, groups, samples_of, seconds
 from shotmill.bench.run import open_study
 from shotmill.bench.study import Curve, Grid, Setup, Study, cases_of
@@ -16,6 +16,7 @@ from shotmill.decoding.devices import BackendChoice
 from shotmill.engine.crew import Crew
 from shotmill.errors import ShotmillError
 from shotmill.problems.files import FilePath
+from shotmill.results.figures import check_figure_path
 from shotmill.results.study_store import RESERVED_NAMES
 from shotmill.timing.timer import Timing
 

@@ -13,7 +13,6 @@ from shotmill.bench.reading import groups, succeeded
 from shotmill.bench.studies import QUESTIONS, StudyName, built_in_study
 from shotmill.errors import ShotmillError
 from shotmill.problems.files import FilePath
-from shotmill.results.figures import check_figure_path as check_figure_path
 from shotmill.results.figures import write_figure
 from shotmill.results.schema import HISTORY_KEY, STUDY_KEY
 

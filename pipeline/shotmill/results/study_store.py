@@ -20,6 +20,7 @@ import zarr
 from shotmill.errors import ShotmillError
 from shotmill.problems.files import FilePath
 from shotmill.results.folders import drafting, is_vacant, locked
+from shotmill.results.labels import group_numbers
 from shotmill.results.schema import FORMAT, FORMAT_KEY, HISTORY_KEY, STUDY_KEY
 from shotmill.results.store import open_group
 from shotmill.timing.clocks import Sample
@@ -139,7 +140,7 @@ def _history(path: Path) -> tuple[pd.DataFrame, xr.Dataset]:
         raise ShotmillError(f"{path} holds no measurements yet")
     labels, datasets = zip(*map(_cases, runs), strict=True)
     every = pd.concat(labels, keys=range(len(runs)))
-    numbers = every.groupby(list(every), dropna=False, sort=False).ngroup()
+    numbers = pd.Series(group_numbers(every), every.index)
     dataset = xr.concat(
         [each.assign_coords(case=numbers[run].to_numpy()) for run, each in enumerate(datasets)],
         pd.DatetimeIndex([datetime.strptime(run.name, _RUN_NAME) for run in runs], name="time"),
