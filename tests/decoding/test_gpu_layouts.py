@@ -69,6 +69,14 @@ def test_tiled_slots_lie_in_their_checks_segments(graph):
     assert sorted(layout.variables[layout.variables != NONE]) == list(range(graph.num_variables))
 
 
+def test_each_check_lists_its_own_segments_in_order(graph):
+    layout = tiled.tiled_layout(graph, "float16", tiled.Shape(32, 1, 2))
+    owners, first_rows, rows = (table.view(np.int32) for table in layout.tables[:3])
+    for check, listed in enumerate(np.split(rows, first_rows[1:-1])):
+        assert listed[listed != NONE].tolist() == np.flatnonzero(owners == check).tolist()
+    assert len(first_rows) == graph.num_checks + 1
+
+
 @pytest.mark.parametrize(
     ("card", "detectors", "design"),
     [(H100, "basis", "resident"), (H100, "all", "tiled"), (T4, "basis", "tiled")],

@@ -108,6 +108,19 @@ def test_the_gross_code_equals_the_cpu(detectors):
     assert_same_answers(*(decode(model, settings, b, shots=21) for b in ("gpu", "cpu")))
 
 
+@pytest.mark.parametrize("threads", [256, 384, 512])
+def test_shapes_that_tuning_may_choose_take_the_gross_codes_own_priors(threads, monkeypatch):
+    model = built_in("bb144", 0.004)
+    settings = Relay(detectors="correlated", solutions=3)
+    expected, choose = decode(model, settings, "gpu", "float16"), programs.choose_layout
+    for edges_in_registers in (True, False):
+        shape = resident.Shape(threads, 1, edges_in_registers)
+        monkeypatch.setattr(
+            programs, "choose_layout", lambda *given, s=shape: choose(*given[:4], s)
+        )
+        assert_same_answers(decode(model, settings, "gpu", "float16"), expected)
+
+
 def test_a_variable_too_heavy_for_any_tile_equals_the_cpu():
     checks = np.column_stack([np.ones(4000, bool), np.eye(4000, dtype=bool)])
     model = Model.from_matrices(checks, np.r_[0.3, np.full(4000, 0.01)])

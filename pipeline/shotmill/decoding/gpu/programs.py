@@ -34,6 +34,7 @@ _TRIED_PER_FAMILY = 3
 _LISTED_CHECKS = 6  # in a `CheckList`
 _MEMORY_LIMIT = 2.0**14  # on a remembered float16 posterior
 _SCRATCH_ALIGNMENT = 256
+_UNUSED_PRIOR = -1.0  # of a position with no variable: it is never decided present
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,10 @@ def decoder_program(
         "SCALED": schedule.adaptive_scale or schedule.scale != 1,
         "MEMORY": schedule.memory,
         "OWN_PRIORS": schedule.own_priors,
+        "REORDERED": not np.array_equal(
+            layout.variables[: graph.num_variables], np.arange(graph.num_variables)
+        ),
+        "UNUSED_PRIOR": _UNUSED_PRIOR,
         "WEIGHT_UNIT": WEIGHT_UNIT,
         "LIMIT_MEMORY": precision == "float16" and _can_reach_memory_limit(graph, schedule),
         "MEMORY_LIMIT": _MEMORY_LIMIT,
@@ -125,7 +130,7 @@ def decoder_program(
     check_lists, more_checks = _check_lists(graph, layout)
     variables = (
         layout.variables.astype(np.uint32),
-        by_position(priors, -1),
+        by_position(priors, _UNUSED_PRIOR),
         by_position(graph.weights, 0),
         by_position(graph.observable_words, 0),
         by_position(check_lists[:-1], check_lists[-1]).astype(np.uint32),

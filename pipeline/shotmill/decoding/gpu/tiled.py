@@ -74,11 +74,9 @@ def tiled_layout(graph: Graph, precision: Precision, shape: Shape) -> Layout:
 
     variables = np.full(len(groups) * _GROUP, NONE)
     variables[positions] = np.arange(len(positions))
-    used = np.flatnonzero(segment_checks != NONE)
     tables = (
         segment_checks,
-        starts(np.bincount(segment_checks[used], minlength=graph.num_checks)),
-        used[np.argsort(segment_checks[used], kind="stable")],
+        *_segments_of_checks(segment_checks, graph.num_checks),
         _opening_rows(graph, precision, slots),
         np.column_stack([starts(np.bincount(group_tiles)), starts(np.array([*map(len, padding)]))]),
         np.pad(groups, [(0, shape.threads // WARP), (0, 0)]),
@@ -159,6 +157,17 @@ def _group(tiles: Indices, degrees: Indices) -> tuple[Indices, Indices, Indices]
     positions = np.empty(len(tiles), np.int64)
     positions[by_kind] = starts(counts)[kinds[by_kind]] * _GROUP + places(sizes)
     return np.repeat(keys // span, counts), np.repeat(degrees[0] - keys % span, counts), positions
+
+
+def _segments_of_checks(segment_checks: Indices, checks: int) -> tuple[Indices, Indices]:
+    """Each check's first row, and rows of four segments. NONE fills a check's last row."""
+    used = np.flatnonzero(segment_checks != NONE)
+    counts = np.bincount(segment_checks[used], minlength=checks)
+    first_rows = starts(ceil_div(counts, 4))
+    rows = np.full((first_rows[-1], 4), NONE)
+    in_order = used[np.argsort(segment_checks[used], kind="stable")]
+    rows.flat[4 * np.repeat(first_rows[:-1], counts) + places(counts)] = in_order
+    return first_rows, rows
 
 
 def _padding(words: Indices) -> NDArray[np.uint32]:

@@ -34,6 +34,24 @@ INLINE void for_each_bit(u32 bits, Body body) {
   for (; bits; bits &= bits - 1) body(__ffs(bits) - 1);
 }
 
+// One loop for all the words, so that a warp goes round as seldom as it can. Clears them.
+template <int WORDS, class Body>
+INLINE void for_each_bit(u32 (&words)[WORDS], Body body) {
+  const auto any_left = [&] {
+    u32 left = 0;
+    for (const u32 word : words) left |= word;
+    return left;
+  };
+  while (any_left()) {
+    int bit = 0;
+#pragma unroll
+    for (int w = WORDS - 1; w >= 0; w--) bit = words[w] ? 32 * w + __ffs(words[w]) - 1 : bit;
+#pragma unroll
+    for (int w = 0; w < WORDS; w++) words[w] &= words[w] - (bit / 32 == w);
+    body(bit);
+  }
+}
+
 INLINE u32 bit_of(const u32* words, u32 index) { return words[index / 32] >> index % 32 & 1; }
 
 INLINE void toggle_bit(u32* words, u32 index) { atomicXor(words + index / 32, 1u << index % 32); }

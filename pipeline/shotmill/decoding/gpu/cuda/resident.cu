@@ -71,6 +71,7 @@ class Resident {
   };
 
   INLINE Resident(const Tables& tables, const Context& context) : tables(tables), context(context) {
+    __builtin_assume(threadIdx.x < THREADS);  // so only the last round has bounds to check
     if constexpr (EDGES_IN_REGISTERS) {
 #pragma unroll
       for (int w = 0; w < ceil_div(THREAD_EDGES, 2); w++) edges[w] = tables.edges[position(w)];
@@ -87,7 +88,7 @@ class Resident {
       fetch<ROUND>();
       const Word start =
           OWN_PRIORS ? from_scalar(context.variables.priors[position(ROUND)]) : prior<ROUND>();
-      for_each_edge<ROUND>([&](int, Word& slot) { reinterpret_cast<Scalar*>(&slot)[lane] = start; });
+      for_each_edge<ROUND>([&](int, auto slot) { slot.lane(lane) = start; });
       posteriors[ROUND] = blend(forget, start, posteriors[ROUND]);
     });
     for (Word& present : decisions) present &= ~forget;
@@ -122,9 +123,10 @@ class Resident {
 
   template <class Body>
   INLINE void for_each_present(int lane, Body body) const {
+    Word present[DECISION_WORDS];
 #pragma unroll
-    for (int w = 0; w < DECISION_WORDS; w++)
-      for_each_bit(decisions[w] & mask_of(1 << lane), [&](int bit) { body(decided_by(w, bit)); });
+    for (int w = 0; w < DECISION_WORDS; w++) present[w] = decisions[w] & mask_of(1 << lane);
+    for_each_bit(present, [&](int bit) { body(decided_by(bit)); });
   }
 
   template <class Body>
@@ -142,7 +144,7 @@ class Resident {
   Word decisions[DECISION_WORDS] = {};  // a bit a round and lane, from the sign bit down
 
   INLINE static u32 position(int round) { return round * THREADS + threadIdx.x; }
-  INLINE static u32 decided_by(int word, int bit) { return position(16 * word + 15 - bit % 16); }
+  INLINE static u32 decided_by(u32 bit) { return position(bit / 32 * 16 + 15 - bit % 16); }
 
   template <int ROUND>
   INLINE Word prior() {
@@ -161,13 +163,12 @@ class Resident {
     }
   }
 
-  // body(the edge's number in this thread, its slot), for this thread's variable in a round.
+  // body(the edge's number in this thread, its Slot), for this thread's variable in a round.
   template <int ROUND, class Body>
   INLINE void for_each_edge(Body body) const {
     unrolled<0, FIRST_EDGE<ROUND + 1> - FIRST_EDGE<ROUND>>([&]<int J>() {
       constexpr int EDGE = FIRST_EDGE<ROUND> + J, HAVING = THREADS_WITH_EDGE<ROUND, J>;
-      if (HAVING >= THREADS || threadIdx.x < HAVING)
-        body(EDGE, shared_word<EDGE % 2>(edges[EDGE / 2]));
+      if (HAVING >= THREADS || threadIdx.x < HAVING) body(EDGE, Slot<EDGE % 2>{edges[EDGE / 2]});
     });
   }
 
@@ -199,25 +200,27 @@ class Resident {
       constexpr int FETCHED = ROUND + 2 * LOOKAHEAD, LOADED = ROUND + LOOKAHEAD;
       if constexpr (FETCHED < ROUNDS) fetch<FETCHED>();
       if constexpr (LOADED >= 0 && LOADED < ROUNDS)
-        for_each_edge<LOADED>([&](int edge, Word& slot) { replies[edge] = slot; });
+        for_each_edge<LOADED>([&](int edge, auto slot) { replies[edge] = slot.word(); });
       if constexpr (ROUND >= 0) {
         Word sum = bias(prior<ROUND>(), posteriors[ROUND], gammas[ROUND]);
 #pragma unroll
         for (int edge = FIRST_EDGE<ROUND>; edge < FIRST_EDGE<ROUND + 1>; edge++)
           sum = add(sum, replies[edge]);
-        for_each_edge<ROUND>([&](int edge, Word& slot) { slot = sub(sum, replies[edge]); });
+        for_each_edge<ROUND>([&](int edge, auto slot) { slot.word() = sub(sum, replies[edge]); });
         posteriors[ROUND] = sum;
         decided[ROUND / 16] |= (~sum & SIGNS) >> ROUND % 16;
       }
     });
     reset_padding();
+    Word changed[DECISION_WORDS];
 #pragma unroll
     for (int w = 0; w < DECISION_WORDS; w++) {
-      for_each_bit(decided[w] ^ decisions[w], [&](int bit) {
-        context.syndromes.flip(context.variables, decided_by(w, bit), lane_of_bit(bit));
-      });
+      changed[w] = decided[w] ^ decisions[w];
       decisions[w] = decided[w];
     }
+    for_each_bit(changed, [&](int bit) {
+      context.syndromes.flip(context.variables, decided_by(bit), lane_of_bit(bit));
+    });
   }
 
   INLINE void reset_padding() const {

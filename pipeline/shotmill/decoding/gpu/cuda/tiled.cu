@@ -19,10 +19,15 @@ constexpr int TILE_SEGMENTS = SEGMENT_ROUNDS * THREADS;
 constexpr int SEGMENTS = TILES * TILE_SEGMENTS;
 constexpr int WARPS = THREADS / WARP;
 constexpr int GROUP = 2 * WARP;
+constexpr int JOINED = 12;  // segments that a check asks device memory for at once
 
 template <class T>
 struct alignas(2 * sizeof(T)) Two {
   T of[2];
+};
+
+struct alignas(16) Four {
+  u32 of[4];
 };
 
 // What a check replies in one iteration.
@@ -57,14 +62,14 @@ static_assert(sizeof(Scratch) <= SCRATCH_BYTES);
 class Tiled {
  public:
   struct Tables {
-    const u32* segment_checks;  // NONE where a tile leaves a segment unused
-    const u32* check_starts;    // each check's stretch of `check_segments`
-    const u32* check_segments;
-    const Row* opening_rows;  // the rows that the priors make
-    const uint2* tile_starts;  // of its groups, and of its padding
-    const uint2* groups;       // {its first word in `slots`, its degree}
-    const u32* slots;          // a word an edge: a slot for each of a thread's two variables
-    const uint2* padding;      // four 16-bit slots each
+    const u32* segment_checks;   // NONE where a tile leaves a segment unused
+    const u32* check_starts;     // each check's stretch of `check_segments`
+    const Four* check_segments;  // NONE past a check's last
+    const Row* opening_rows;     // the rows that the priors make
+    const uint2* tile_starts;    // of its groups, and of its padding
+    const uint2* groups;         // {its first word in `slots`, its degree}
+    const u32* slots;            // a word an edge: a slot for each of a thread's two variables
+    const uint2* padding;        // four 16-bit slots each
   };
 
   INLINE Tiled(const Tables& tables, const Context& context)
@@ -99,14 +104,18 @@ class Tiled {
       const uint2 begin = __ldg(tables.tile_starts + tile), end = __ldg(tables.tile_starts + tile + 1);
       prefetch_groups(begin.x, end.x);
       const uint2 first_group = __ldg(tables.groups + begin.x + threadIdx.x / WARP);
+      Row rows[SEGMENT_ROUNDS];  // all asked for before any is awaited
+#pragma unroll
+      for (int r = 0; r < SEGMENT_ROUNDS; r++) rows[r] = state.rows[min(packed[r].check, CHECKS - 1)];
 #pragma unroll
       for (int r = 0; r < SEGMENT_ROUNDS; r++)
-        if ((used[r] = packed[r].check != NONE)) expand(tile, r, packed[r]);
+        if ((used[r] = packed[r].check != NONE)) expand(tile, r, rows[r], packed[r].signs);
       if (tile + 1 < TILES) fetch_segments(tile + 1, packed);
       __syncthreads();
       reset_padding(begin.y, end.y);
       update_groups(begin.x, end.x, first_group);
       __syncthreads();
+      if (tile + 1 < TILES) prefetch_rows(packed);
 #pragma unroll
       for (int r = 0; r < SEGMENT_ROUNDS; r++)
         if (used[r]) compress(tile, r);
@@ -149,21 +158,38 @@ class Tiled {
     return shared_memory[(round * THREADS + threadIdx.x) * 4 + (index + threadIdx.x / 2) % 4];
   }
 
+  // body(segment, its minima), for a check's segments in order.
+  template <class Body>
+  INLINE void for_each_segment(u32 check, Body body) const {
+    const u32 end = __ldg(tables.check_starts + check + 1);
+#pragma unroll 1
+    for (u32 at = __ldg(tables.check_starts + check); at < end; at += JOINED / 4) {
+      Four segments[JOINED / 4];
+      Minima parts[JOINED];
+#pragma unroll
+      for (int i = 0; i < JOINED / 4; i++)
+        segments[i] = at + i < end ? tables.check_segments[at + i] : Four{NONE, NONE, NONE, NONE};
+#pragma unroll
+      for (int i = 0; i < JOINED; i++)
+        parts[i] = state.minima[min(segments[i / 4].of[i % 4], SEGMENTS - 1)];
+#pragma unroll
+      for (int i = 0; i < JOINED; i++)
+        if (const u32 segment = segments[i / 4].of[i % 4]; segment != NONE) body(segment, parts[i]);
+    }
+  }
+
   INLINE void join_segments(Word scale) const {
     for (u32 check = threadIdx.x; check < CHECKS; check += THREADS) {
       Minima all{CAP, CAP};
       u32 winner[LANES] = {};
-#pragma unroll 4
-      for (u32 i = tables.check_starts[check]; i < tables.check_starts[check + 1]; i++) {
-        const u32 segment = tables.check_segments[i];
-        const Minima part = state.minima[segment];
+      for_each_segment(check, [&](u32 segment, Minima part) {
         all.absorb(part.least);
         all.second = smaller(all.second, part.second);
         const Word wins = equal(magnitude(all.least), magnitude(part.least));
 #pragma unroll
         for (int lane = 0; lane < LANES; lane++)
           if (wins & mask_of(1 << lane)) winner[lane] = segment;
-      }
+      });
       Row row{all.least, all.second};
       const Row opening = restarting ? tables.opening_rows[check] : row;
 #pragma unroll
@@ -185,9 +211,13 @@ class Tiled {
       packed[r] = {tables.segment_checks[segment_of(tile, r)], state.signs[segment_of(tile, r)]};
   }
 
-  INLINE void expand(int tile, int round, Packed packed) const {
-    const Row row = state.rows[packed.check];
-    const Word signs = packed.signs | restarting;  // every prior is negative
+  INLINE void prefetch_rows(const Packed (&packed)[SEGMENT_ROUNDS]) const {
+    for (const Packed& each : packed)
+      if (each.check != NONE) ptx::prefetch(state.rows + each.check);
+  }
+
+  INLINE void expand(int tile, int round, Row row, Word sent_signs) const {
+    const Word signs = sent_signs | restarting;  // every prior is negative
     const auto reply = [&](int place) { return row.least ^ signs << place & SIGNS; };
 #pragma unroll
     for (int q = 0; q < 4; q++)

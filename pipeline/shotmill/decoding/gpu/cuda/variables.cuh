@@ -29,8 +29,8 @@ struct ShotPriors {
   const Scalar* row;
 
   INLINE Scalar operator[](u32 position) const {
-    const u32 variable = __ldg(variables.index + position);
-    return __ldg(variable == NONE ? variables.priors + position : row + variable);
+    const u32 variable = REORDERED ? __ldg(variables.index + position) : position;
+    return variable < VARIABLES ? __ldg(row + variable) : Scalar(from_float(UNUSED_PRIOR));
   }
 };
 

@@ -31,7 +31,7 @@ INLINE Word mask_of(u32 lanes) {
   return HALF ? (lanes & 1) * 0xffff | (lanes >> 1) * 0xffff0000 : lanes * ALL;
 }
 INLINE Word blend(Word mask, Word chosen, Word other) { return chosen & mask | other & ~mask; }
-INLINE int lane_of_bit(int bit) { return HALF ? bit / 16 : 0; }
+INLINE int lane_of_bit(int bit) { return HALF ? bit / 16 % 2 : 0; }
 INLINE bool is_present(Word x, int lane) { return ~x & SIGNS & mask_of(1 << lane); }
 
 INLINE Word magnitude(Word x) {
@@ -61,9 +61,22 @@ INLINE Word min_sum(Word a, Word b) {
   else return ptx::min_xorsign_f32(a, b);
 }
 
-// The word of shared memory that one half of `pair` indexes. One instruction unpacks and scales.
+// The word of shared memory that one half of `pair` indexes.
+template <int WHICH>
+struct Slot {
+  u32 pair;
+
+  INLINE Word& word() const { return *static_cast<Word*>(address(0)); }
+  INLINE Scalar& lane(int lane) const { return *static_cast<Scalar*>(address(lane)); }
+
+  // One instruction unpacks the index, scales it and adds the rest.
+  INLINE void* address(int lane) const {
+    const u32 first = __cvta_generic_to_shared(shared_memory) + lane * sizeof(Scalar);
+    return __cvta_shared_to_generic(__dp2a_lo(pair, WHICH ? 0x0400u : 0x0004u, first));
+  }
+};
+
 template <int WHICH>
 INLINE Word& shared_word(u32 pair) {
-  const u32 bytes = __dp2a_lo(pair, WHICH ? 0x0400u : 0x0004u, 0u);
-  return *reinterpret_cast<Word*>(reinterpret_cast<char*>(shared_memory) + bytes);
+  return Slot<WHICH>{pair}.word();
 }
