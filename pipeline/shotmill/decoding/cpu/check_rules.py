@@ -7,7 +7,7 @@ compiled: it is None for min-sum, and the coefficients of `phi` for sum-product.
 
 from typing import Any
 
-from numba import njit
+from numba.extending import register_jitable
 
 from shotmill.decoding.cpu.simd import (
     exponent_of,
@@ -24,8 +24,11 @@ from shotmill.decoding.phi import LN2, LOG2_E, SQRT2
 
 Vector = Any
 
+# Its square changes no sum. That of a smaller number might underflow, which is slow.
+_NEGLIGIBLE = 2.0**-30
 
-@njit(forceinline=True)
+
+@register_jitable(forceinline=True)
 def _polynomial(x: Vector, coefficients: Any) -> Vector:
     total = fma(x, coefficients[0], coefficients[1])
     for coefficient in coefficients[2:]:
@@ -33,7 +36,7 @@ def _polynomial(x: Vector, coefficients: Any) -> Vector:
     return total
 
 
-@njit(forceinline=True)
+@register_jitable(forceinline=True)
 def phi(x: Vector, series: Any) -> Vector:
     """ln(1 + 2 / (eˣ − 1)), step for step as `shotmill.decoding.phi` sets out."""
     x = smaller(larger(x, series.least), series.most)
@@ -47,10 +50,11 @@ def phi(x: Vector, series: Any) -> Vector:
     power = power_of_two(halvings * -1.0)
     excess = fma(y, power, power - 1.0)
     ratio = excess / (excess + 2.0)
-    return fma(halvings, LN2, ratio * _polynomial(ratio * ratio, series.atanh))
+    size = larger(magnitude(ratio), _NEGLIGIBLE)
+    return fma(halvings, LN2, ratio * _polynomial(size * size, series.atanh))
 
 
-@njit(forceinline=True)
+@register_jitable(forceinline=True)
 def encode(message: Vector, series: Any) -> Vector:
     """A message to a check, in the form that the check sums up."""
     if series is None:
@@ -58,7 +62,7 @@ def encode(message: Vector, series: Any) -> Vector:
     return phi(magnitude(message), series) ^ (message & -0.0)
 
 
-@njit(forceinline=True)
+@register_jitable(forceinline=True)
 def absorb(first: Vector, second: Vector, encoded: Vector, series: Any) -> tuple[Vector, Vector]:
     """Min-sum keeps the two smallest sizes; sum-product, the largest and the sum of the rest."""
     size = magnitude(encoded)
@@ -67,12 +71,20 @@ def absorb(first: Vector, second: Vector, encoded: Vector, series: Any) -> tuple
     return larger(first, size), second + smaller(first, size)
 
 
-@njit(forceinline=True)
-def reply(first: Vector, second: Vector, sign: Vector, encoded: Vector, series: Any) -> Vector:
+@register_jitable(forceinline=True)
+def finish(first: Vector, second: Vector, sign: Vector, series: Any) -> Vector:
+    """What replaces `first` once every message is in, so that a reply takes the fewest steps."""
+    if series is None:
+        return first ^ second ^ sign
+    return first ^ sign
+
+
+@register_jitable(forceinline=True)
+def reply(finished: Vector, second: Vector, encoded: Vector, series: Any) -> Vector:
     """The check's answer to the edge that sent `encoded`, which is left out of it."""
     size = magnitude(encoded)
-    if series is None:
-        others = smaller(size, second) ^ second ^ first  # `second` if size is `first`, else `first`
-    else:
-        others = phi(where_equal(size, first, second, (second - size) + first), series)
-    return others ^ sign ^ (encoded ^ size)
+    if series is None:  # `second` if size is `first`, else `first`
+        return smaller(size, second) ^ finished ^ (encoded ^ size)
+    first = magnitude(finished)
+    others = phi(where_equal(size, first, second, (second - size) + first), series)
+    return others ^ ((finished ^ encoded) & -0.0)

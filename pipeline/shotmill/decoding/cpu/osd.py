@@ -8,6 +8,7 @@ column is then the sum of its few checks' images. The syndrome's image is the la
 import numpy as np
 from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from shotmill.decoding.backend import Answers
@@ -18,12 +19,12 @@ _ONE = np.uint64(1)
 _NONE = -1
 
 
-@njit(forceinline=True)
+@register_jitable(forceinline=True)
 def _bit(index: int) -> np.uint64:
     return _ONE << np.uint64(index & 63)
 
 
-@njit(forceinline=True)
+@register_jitable(forceinline=True)
 def _add_column(tables: Tables, images: Words, variable: int, total: Words) -> None:
     for edge in range(tables.edge_starts[variable], tables.edge_starts[variable + 1]):
         check = tables.edge_checks[edge]
@@ -31,7 +32,7 @@ def _add_column(tables: Tables, images: Words, variable: int, total: Words) -> N
             total[word] ^= images[check, word]
 
 
-@njit(forceinline=True)
+@register_jitable(forceinline=True)
 def _first_common(a: Words, b: Words) -> int:
     for word in range(len(a)):
         if a[word] & b[word]:
@@ -39,7 +40,7 @@ def _first_common(a: Words, b: Words) -> int:
     return _NONE
 
 
-@njit
+@register_jitable
 def _eliminate(
     tables: Tables, ranking: NDArray[np.int64], images: Words, pivots: NDArray[np.int64], full: bool
 ) -> bool:
@@ -72,7 +73,7 @@ def _eliminate(
     return _first_common(syndrome, free) == _NONE
 
 
-@njit
+@register_jitable
 def _sweep(
     tables: Tables, ranking: NDArray[np.int64], images: Words, pivots: NDArray[np.int64], order: int
 ) -> tuple[np.int64, np.int64]:
@@ -107,7 +108,7 @@ def _sweep(
     return best
 
 
-@njit(forceinline=True)
+@register_jitable(forceinline=True)
 def _include(tables: Tables, variable: int, out: Answers, shot: int) -> None:
     for word in range(out.observables.shape[1]):
         out.observables[shot, word] ^= tables.observables[variable, word]

@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from shotmill.decoding.backend import Answers
-from shotmill.decoding.cpu.check_rules import absorb, encode, reply
+from shotmill.decoding.cpu.check_rules import absorb, encode, finish, reply
 from shotmill.decoding.cpu.simd import (
+    FEW,
     LANES,
+    few_vectors,
     fma,
     load,
     positive_lanes,
@@ -35,7 +38,7 @@ class _State(NamedTuple):
 
     messages: NDArray[Any]  # (edges,): variable to check, encoded
     beliefs: NDArray[Any]  # (2 × variables,): the posterior and the memory strength
-    finished: NDArray[Any]  # (3 × checks,): the last pass's summary, and the sign to reply with
+    finished: NDArray[Any]  # (2 × checks,): the last pass's summary, with the sign to reply with
     growing: NDArray[Any]  # (2 × checks,): this pass's summary
     opening: NDArray[Any]  # (2 × checks,): the summary of the priors
     replies: NDArray[Any]  # (max_degree,)
@@ -46,7 +49,13 @@ class _State(NamedTuple):
     present: NDArray[np.uint32]  # (variables + 1, 2): a variable, and the lanes that decided for it
 
 
-@njit(forceinline=True)
+class _Step(NamedTuple):
+    memory: bool
+    restarting: int  # the lanes that begin a leg
+    fresh: int  # those of them that begin a shot
+
+
+@register_jitable(forceinline=True)
 def _mix(x: int) -> int:
     x = ((x ^ x >> 16) * 0x7FEB352D) & 0xFFFFFFFF
     x = ((x ^ x >> 15) * 0x846CA68B) & 0xFFFFFFFF
@@ -65,13 +74,13 @@ def memory_strength(schedule: Schedule, leg: int, variable: int) -> float:
     return gamma
 
 
-@njit
+@register_jitable
 def _new_state(tables: Tables, series: Any, own_priors: bool) -> _State:
     dtype, checks, variables = tables.priors.dtype, tables.num_checks, len(tables.priors)
     state = _State(
         vectors(len(tables.edge_checks), dtype),
         vectors(2 * variables, dtype),
-        vectors(3 * checks, dtype),
+        vectors(2 * checks, dtype),
         vectors(2 * checks, dtype),
         vectors(2 * checks, dtype),
         vectors(tables.max_degree, dtype),
@@ -89,7 +98,7 @@ def _new_state(tables: Tables, series: Any, own_priors: bool) -> _State:
     return state
 
 
-@njit(forceinline=True)
+@register_jitable(forceinline=True)
 def _add_to_summary(summaries: NDArray[Any], check: int, encoded: Any, series: Any) -> None:
     first, second = absorb(
         load(summaries, 2 * check), load(summaries, 2 * check + 1), encoded, series
@@ -98,62 +107,99 @@ def _add_to_summary(summaries: NDArray[Any], check: int, encoded: Any, series: A
     store(summaries, 2 * check + 1, second)
 
 
-@njit
-def _update_checks(tables: Tables, state: _State, restarting: int) -> None:
+@register_jitable
+def _update_checks(tables: Tables, state: _State, restarting: int, series: Any) -> None:
     finished, growing, opening = state.finished, state.growing, state.opening
     zero = splat(tables.priors.dtype.type(0))
     for check in range(tables.num_checks):
-        for part in range(2):
-            row = 2 * check + part
-            summary = select(restarting, load(opening, row), load(growing, row))
-            store(finished, 3 * check + part, summary)
-            store(growing, row, zero + tables.empty_summary)
+        row = 2 * check
+        first = select(restarting, load(opening, row), load(growing, row))
+        second = select(restarting, load(opening, row + 1), load(growing, row + 1))
         odd = state.syndrome[check] ^ (state.parities[check] & ~restarting)
-        store(finished, 3 * check + 2, select(odd, zero ^ -0.0, zero))
+        store(finished, row, finish(first, second, select(odd, zero ^ -0.0, zero), series))
+        store(finished, row + 1, second)
+        store(growing, row, zero + tables.empty_summary)
+        store(growing, row + 1, zero + tables.empty_summary)
         state.parities[check] = 0
 
 
-@njit
-def _update_variables(
-    tables: Tables, state: _State, memory: bool, restarting: int, fresh: int, series: Any
-) -> int:
-    """Returns how many rows of `state.present` it filled."""
-    starts, checks, priors = tables.edge_starts, tables.edge_checks, tables.priors
+@register_jitable(forceinline=True)
+def _update_run(
+    tables: Tables,
+    state: _State,
+    step: _Step,
+    series: Any,
+    variables: range,
+    degree: np.uint64,
+    replies: NDArray[Any],
+    count: np.uint64,
+) -> np.uint64:
+    """Update variables of one degree. `count` is the rows of `state.present` that are filled."""
+    checks, priors, own = tables.edge_checks, tables.priors, state.priors
     messages, beliefs, finished, growing = state[:4]
-    replies, parities, present = state.replies, state.parities, state.present
-    scales = load(state.scales, 0)
-    count, own = np.uint64(0), state.priors
-    for variable in range(len(priors)):
-        start, stop = np.uint64(starts[variable]), np.uint64(starts[variable + 1])
-        posterior = prior = splat(priors[variable])
+    parities, present, scales = state.parities, state.present, load(state.scales, 0)
+    start = np.uint64(tables.edge_starts[variables.start])
+    for variable in variables:
+        posterior = prior = splat(priors[np.uint64(variable)])
         opening = encode(prior, series)
         if len(own):
             posterior = prior = load(own, variable)
-        if memory:
-            previous = select(fresh, prior, load(beliefs, 2 * variable))
+        if step.memory:
+            previous = select(step.fresh, prior, load(beliefs, 2 * variable))
             posterior = fma(load(beliefs, 2 * variable + 1), previous - prior, prior)
-        for edge in range(start, stop):
-            row = 3 * checks[edge]
-            sent = select(restarting, opening, load(messages, edge))
-            first, second = load(finished, row), load(finished, row + 1)
-            answer = reply(first, second, load(finished, row + 2), sent, series) * scales
-            store(replies, edge - start, answer)
+        for place in range(degree):
+            row = 2 * checks[start + place]
+            sent = select(step.restarting, opening, load(messages, start + place))
+            answer = reply(load(finished, row), load(finished, row + 1), sent, series) * scales
+            store(replies, place, answer)
             posterior = posterior + answer
         store(beliefs, 2 * variable, posterior)
 
-        decided = positive_lanes(posterior)
-        present[count, 0], present[count, 1] = variable, decided
-        count += np.uint64(decided != 0)
-        for edge in range(start, stop):
-            message = encode(posterior - load(replies, edge - start), series)
-            store(messages, edge, message)
-            check = checks[edge]
-            _add_to_summary(growing, check, message, series)
-            parities[check] ^= positive_lanes(message) | decided << LANES
+        all_negative = posterior
+        for place in range(degree):
+            message = encode(posterior - load(replies, place), series)
+            store(messages, start + place, message)
+            _add_to_summary(growing, checks[start + place], message, series)
+            all_negative = all_negative & message
+
+        if positive_lanes(all_negative):  # seldom
+            decided = positive_lanes(posterior)
+            present[count, 0], present[count, 1] = variable, decided
+            count += np.uint64(decided != 0)
+            for edge in range(start, start + degree):
+                parities[checks[edge]] ^= positive_lanes(load(messages, edge)) | decided << LANES
+        start += degree
+    return count
+
+
+@register_jitable
+def _update_variables(tables: Tables, state: _State, step: _Step, series: Any) -> int:
+    """Returns how many rows of `state.present` it filled.
+
+    Each common degree is given to min-sum as a constant, which unrolls its loops and keeps its
+    replies in registers. Sum-product waits on its arithmetic, and would gain nothing.
+    """
+    count, few = np.uint64(0), few_vectors(state.replies)
+    for run in range(len(tables.run_starts) - 1):
+        first = tables.run_starts[run]
+        degree = np.uint64(tables.edge_starts[first + 1] - tables.edge_starts[first])
+        given = tables, state, step, series, range(first, tables.run_starts[run + 1])
+        if series is not None or not 2 <= degree <= FEW:
+            count = _update_run(*given, degree, state.replies, count)
+        elif degree == 2:
+            count = _update_run(*given, np.uint64(2), few, count)
+        elif degree == 3:
+            count = _update_run(*given, np.uint64(3), few, count)
+        elif degree == 4:
+            count = _update_run(*given, np.uint64(4), few, count)
+        elif degree == 5:
+            count = _update_run(*given, np.uint64(5), few, count)
+        else:
+            count = _update_run(*given, np.uint64(6), few, count)
     return int(count)
 
 
-@njit
+@register_jitable
 def _unsatisfied_lanes(state: _State) -> int:
     lanes = 0
     for check in range(len(state.syndrome)):
@@ -161,20 +207,20 @@ def _unsatisfied_lanes(state: _State) -> int:
     return lanes
 
 
-@njit
+@register_jitable
 def _load_syndrome(state: _State, lane: int, words: NDArray[np.uint32]) -> None:
     for check in range(len(state.syndrome)):
         fired = words[check >> 5] >> (check & 31) & 1
         state.syndrome[check] = state.syndrome[check] & ~(1 << lane) | fired << lane
 
 
-@njit
+@register_jitable
 def _set_memory(state: _State, schedule: Schedule, lane: int, leg: int) -> None:
     for variable in range(len(state.beliefs) // 2):
         state.beliefs[2 * variable + 1, lane] = memory_strength(schedule, leg, variable)
 
 
-@njit
+@register_jitable
 def _weight(tables: Tables, own: NDArray[Any], present: NDArray[np.uint32], lane: int) -> int:
     total = 0
     for row in range(len(present)):
@@ -184,7 +230,7 @@ def _weight(tables: Tables, own: NDArray[Any], present: NDArray[np.uint32], lane
     return total
 
 
-@njit
+@register_jitable
 def _write_answer(
     tables: Tables, present: NDArray[np.uint32], lane: int, out: Answers, shot: int
 ) -> None:
@@ -201,7 +247,7 @@ def _write_answer(
                 out.corrections[shot, variable >> 5] |= 1 << (variable & 31)
 
 
-@njit
+@register_jitable
 def _write_posteriors(state: _State, lane: int, row: NDArray[Any], keep_peak: bool) -> None:
     for variable in range(len(row)):
         posterior = state.beliefs[2 * variable, lane]
@@ -245,8 +291,8 @@ def propagate(
         if not live:
             return
 
-        _update_checks(tables, state, restarting)
-        count = _update_variables(tables, state, schedule.memory, restarting, fresh, series)
+        _update_checks(tables, state, restarting, series)
+        count = _update_variables(tables, state, _Step(schedule.memory, restarting, fresh), series)
         present, unsatisfied = state.present[:count], _unsatisfied_lanes(state)
 
         restarting = fresh = 0

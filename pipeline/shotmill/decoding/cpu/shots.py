@@ -2,6 +2,7 @@
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from shotmill.decoding.backend import Answers
@@ -32,7 +33,7 @@ def philox(key: np.uint64, low: np.uint64, high: np.uint64) -> tuple[np.uint64, 
     return a | b << _HALF, c | d << _HALF
 
 
-@njit(forceinline=True)
+@register_jitable(forceinline=True)
 def _pick(thresholds: NDArray[np.uint64], draw: np.uint64, low: int, high: int) -> int:
     while low < high:
         middle = (low + high) >> 1
@@ -40,12 +41,12 @@ def _pick(thresholds: NDArray[np.uint64], draw: np.uint64, low: int, high: int) 
     return low
 
 
-@njit
+@register_jitable
 def _room_for_hits(tables: FaultTables) -> NDArray[np.uint32]:
     return np.empty(tables.fewest_hits + len(tables.hit_thresholds), np.uint32)
 
 
-@njit
+@register_jitable
 def _draw_faults(tables: FaultTables, shot: int, faults: NDArray[np.uint32]) -> int:
     """Write the fault of each of the shot's hits to `faults`, and return how many there are."""
     draws = philox(tables.key, np.uint64(shot), np.uint64(0))

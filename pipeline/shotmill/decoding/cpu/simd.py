@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import carray, njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
 LANES = 8
+FEW = 6  # vectors that a loop can keep in registers, beside those that it works in
 _ALIGNMENT = 64
 _I32 = ir.IntType(32)
 
@@ -42,6 +43,22 @@ def vectors(count: int, dtype: Any) -> NDArray[Any]:
     spare = np.zeros(count * LANES + _ALIGNMENT, dtype)
     skip = (_ALIGNMENT - np.int64(spare.ctypes.data) % _ALIGNMENT) // spare.itemsize
     return spare[skip : skip + count * LANES].reshape(count, LANES)
+
+
+@intrinsic
+def _stack_pointer(_: Any, like: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(Vector(like.dtype))
+        room = cgutils.alloca_once(builder, ir.ArrayType(vector, FEW))
+        return builder.bitcast(room, vector.element.as_pointer())
+
+    return types.CPointer(like.dtype)(like), emit
+
+
+@njit(inline="always")
+def few_vectors(like: NDArray[Any]) -> NDArray[Any]:
+    """FEW vectors on the caller's stack. If their rows are constants, they become registers."""
+    return carray(_stack_pointer(like), (FEW, LANES))
 
 
 def _row_pointer(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> Any:

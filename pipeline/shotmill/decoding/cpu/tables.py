@@ -17,6 +17,7 @@ class Tables(NamedTuple):
     priors: NDArray[Any]  # (variables,)
     weights: NDArray[np.int64]  # (variables,)
     observables: NDArray[np.uint32]  # (variables, words)
+    run_starts: NDArray[np.int64]  # of the variables of each degree, and then their number
     num_checks: int
     max_degree: int
     empty_summary: float  # what a check holds before it absorbs anything
@@ -29,6 +30,7 @@ class Tables(NamedTuple):
             graph.priors(precision, sum_product=sum_product),
             graph.weights,
             graph.observable_words,
+            np.flatnonzero(np.diff(graph.variable_degrees, prepend=0, append=0)),
             graph.num_checks,
             int(graph.variable_degrees.max(initial=0)),
             0.0 if sum_product else MESSAGE_CAP[precision],
