@@ -27,6 +27,18 @@ def report(name, shots, call, calls=1):
     print(f"{name}: {shots:,} shots in {median:.3g} s, {shots / median:,.0f} shots/s")
 
 
+def report_command(circuit, form, rows):
+    with tempfile.TemporaryDirectory() as folder:
+        rows.tofile(path := Path(folder, "shots"))
+        command = [
+            *(sys.executable, "-m", "shotmill_flows", "decode", "--circuit", circuit),
+            *("--in", path, "--in_format", form, "--out", path.with_name("out")),
+            *("--out_format", form),
+        ]
+        name = f"shotmill decode, {form}, start-up included"
+        report(name, len(rows), lambda: subprocess.run(command, check=True))
+
+
 def main(circuit, shots):
     model = Model.from_circuit(circuit)
     packed = model.circuit.compile_detector_sampler(seed=0).sample(shots, bit_packed=True)
@@ -38,18 +50,9 @@ def main(circuit, shots):
     report("decode, one shot", 1, lambda: decoder.decode(packed[:1], bit_packed=True), calls=21)
     report("decode, bool", shots, lambda: decoder.decode(unpacked), calls=3)
 
-    with tempfile.TemporaryDirectory() as folder:
-        np.tile(packed, (10, 1)).tofile(path := Path(folder, "shots.b8"))
-        command = [
-            *(sys.executable, "-m", "shotmill_flows", "decode", "--circuit", circuit),
-            *("--in", path, "--in_format", "b8", "--out", path.with_name("out")),
-            *("--out_format", "b8"),
-        ]
-        report(
-            "shotmill decode, start-up included",
-            10 * shots,
-            lambda: subprocess.run(command, check=True),
-        )
+    report_command(circuit, "b8", np.tile(packed, (10, 1)))
+    lines = np.pad(unpacked + np.uint8(ord("0")), [(0, 0), (0, 1)], constant_values=ord("\n"))
+    report_command(circuit, "01", lines)
 
     options = {
         "tasks": [sinter.Task(circuit=model.circuit, decoder="shotmill-auto-sampler")],

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 import stim
@@ -50,8 +52,9 @@ def test_every_format_streams_in_and_out(decode, form, appended):
 
 @pytest.mark.parametrize("observables", [0, 1, 8, 13])
 @pytest.mark.parametrize("detectors", [1, 8, 21])
-def test_b8_splits_as_stim_splits_it(detectors, observables, tmp_path):
-    sizes = {"format": "b8", "num_detectors": detectors, "num_observables": observables}
+@pytest.mark.parametrize("form", ["b8", "01"])
+def test_what_numpy_reads_splits_as_stim_splits_it(form, detectors, observables, tmp_path):
+    sizes = {"format": form, "num_detectors": detectors, "num_observables": observables}
     data = np.random.default_rng(0).random((50, detectors + observables)) < 0.5
     stim.write_shot_data_file(data=data, path=tmp_path / "a", **sizes)
     with (tmp_path / "a").open("rb") as stream:
@@ -59,6 +62,15 @@ def test_b8_splits_as_stim_splits_it(detectors, observables, tmp_path):
     options = {"bit_packed": True, "separate_observables": True}
     expected = stim.read_shot_data_file(path=tmp_path / "a", **sizes, **options)
     assert [part.tolist() for part in found] == [part.tolist() for part in expected]
+
+
+def test_lines_parsed_in_small_lots_are_decoded_in_large_pieces(monkeypatch):
+    monkeypatch.setattr(shot_files, "_PIECE_BYTES", 3 * 128)
+    monkeypatch.setattr(shot_files, "_READ_BYTES", 1)
+    pieces = shot_files.ShotFormat("01", 2, 0).read(io.BytesIO(b"10\n01\n11\n" * 100))
+    events = [events.ravel().tolist() for events, _ in pieces]
+    assert [len(each) for each in events] == [128, 128, 44]
+    assert np.concatenate(events).tolist() == [1, 2, 3] * 100
 
 
 def test_text_as_people_save_it_reads_the_same(decode):
@@ -71,7 +83,8 @@ def test_text_as_people_save_it_reads_the_same(decode):
     ("arguments", "data", "message"),
     [
         ("", b"10\n" * 70 + b"\n101\n", "in: line 72 is not 01 with 2 detectors"),
-        ("", b"12\n", "line 1 is not 01"),
+        ("", b"12\n", "line 1 is not 01.* each 0 or 1"),
+        ("", b"10\n1\n101\n", "line 2 is not 01"),
         ("--in_format hits", b"0\n\n7\n", "line 3 is not hits"),
         ("--in_format dets", b"shot D0 L0\n", "--in_includes_appended_observables"),
         ("--in_format b8", b"\x01\x05", "bits set beyond"),

@@ -1,4 +1,8 @@
-"""Streams of shots in Stim's formats. Stim parses and writes them, a piece at a time."""
+"""Streams of shots in Stim's formats, a piece at a time.
+
+Stim reads a bit at a time, tens of times slower than a GPU decodes. So b8 and 01, which are
+already arrays, are read by NumPy. Stim parses the rest, and writes them all.
+"""
 
 import io
 import tempfile
@@ -22,7 +26,11 @@ Shots = NDArray[np.uint8]  # bit-packed, a row a shot
 _PIECE_BYTES = 128 << 20  # of shots, in the file or bit-packed, whichever is more
 _MOST_PIECE_SHOTS = 1 << 21
 _GROUP = 64  # ptb64 interleaves this many shots, so pieces are multiples of it
-_READ_BYTES = 1 << 20
+_READ_BYTES = 1 << 20  # what is parsed at once, so that it stays in the processor's cache
+
+
+def _whole_groups(shots: int) -> int:
+    return max(1, shots // _GROUP) * _GROUP
 
 
 @dataclass(frozen=True)
@@ -42,10 +50,14 @@ class ShotFormat:
         if not self._bits and self.name in ("b8", "ptb64"):
             raise ShotmillError(f"{self.name} cannot hold shots that have no detectors")
         shot_bytes = 1 + (byte_count(self._bits) if self.name in ("b8", "ptb64") else self._bits)
-        shots = max(1, min(_PIECE_BYTES // shot_bytes, _MOST_PIECE_SHOTS) // _GROUP) * _GROUP
+        shots = _whole_groups(min(_PIECE_BYTES // shot_bytes, _MOST_PIECE_SHOTS))
         if self.name in ("01", "hits", "dets"):
             with io.TextIOWrapper(stream, "utf-8-sig", errors="replace") as text:
-                yield from self._read_lines(text, shots)
+                lot = min(shots, _whole_groups(_READ_BYTES // shot_bytes))
+                lots = self._read_lines(text, lot)
+                while some := list(islice(lots, shots // lot)):
+                    events, observables = map(np.concatenate, zip(*some, strict=True))
+                    yield events, observables
             return
         for piece in self._runs(stream, shots) if self.name == "r8" else self._rows(stream, shots):
             try:
@@ -68,6 +80,8 @@ class ShotFormat:
     def _parse(self, piece: bytes) -> tuple[Shots, Shots]:
         if self.name == "b8":
             return self._split(np.frombuffer(piece, np.uint8).reshape(-1, byte_count(self._bits)))
+        if self.name == "01":
+            return self._split(self._packed_digits(np.frombuffer(piece, np.uint8)))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "piece")
             path.write_bytes(piece)
@@ -76,9 +90,16 @@ class ShotFormat:
             )
         return events, observables
 
+    def _packed_digits(self, text: NDArray[np.uint8]) -> Shots:
+        width = self._bits + 1
+        if len(text) % width or (text[self._bits :: width] != ord("\n")).any():
+            raise ValueError(f"A shot must be {self._bits} digits long.")
+        digits = text.reshape(-1, width)[:, :-1] - np.uint8(ord("0"))
+        if digits.max(initial=0) > 1:
+            raise ValueError(f"A shot must be {self._bits} digits, each 0 or 1.")
+        return np.packbits(digits, axis=1, bitorder="little")
+
     def _split(self, rows: Shots) -> tuple[Shots, Shots]:
-        """b8 is already how shots lie in memory, and Stim reads it 30 times slower than a GPU
-        decodes it."""
         whole, spare = divmod(self.detectors, 8)
         tail = np.unpackbits(rows[:, whole:], axis=1, bitorder="little")
         if tail[:, spare + self.observables :].any():
