@@ -46,8 +46,7 @@ def reproduce(name, pattern, scheduler):
         print(
             f"{name}, p={p}: {errors} in {shots:,}; published {their_errors} in {SHOTS[p]:,}; "
             f"P={chance:.2g}, {'reproduced' if chance > 0.01 / len(published) else 'DIFFERS'}; "
-            f"{shots / float(point.seconds):,.0f} shots/s, {int(point.iterations) / shots:.0f} "
-            f"iterations a shot, on {point.runs[0]['devices']}"
+            f"{int(point.iterations) / shots:.0f} iterations a shot, on {point.runs[0]['devices']}"
         )
 
 

@@ -117,7 +117,8 @@ def _row_classes(degrees: Indices) -> list[_RowClass]:
 def shapes(graph: Graph, precision: Precision, card: Card) -> list[Shape]:
     """Those that fit the card's shared memory and registers, if any, best first.
 
-    Best is with the edges in registers; then with enough warps, in as many blocks as can be.
+    Best is enough warps in more than one block, so that one works while another waits; then the
+    edges in registers; then the most warps, in as many blocks as can be.
     """
     if graph.variable_degrees[0] > _HEAVIEST or graph.check_degrees.max() > WARP * _WIDEST:
         return []
@@ -136,11 +137,12 @@ def shapes(graph: Graph, precision: Precision, card: Card) -> list[Shape]:
         degrees = graph.variable_degrees[::threads]
         state = len(degrees) * (2.5 if precision == "float16" else 3)
         warps = min(threads * blocks // WARP, _ENOUGH_WARPS)
+        overlapping = blocks > 1 and warps == _ENOUGH_WARPS
         for in_registers in (True, False):
             needed = _WORKING_REGISTERS + state + in_registers * degrees.sum() / 2
             spill = needed - _registers(threads * blocks)
             if spill <= _BEARABLE_SPILL:
-                merit = spill <= 0, in_registers, warps, blocks, -threads
+                merit = spill <= 0, overlapping, in_registers, warps, blocks, -threads
                 merits[Shape(threads, blocks, in_registers)] = merit
     return sorted(merits, key=merits.__getitem__, reverse=True)
 
