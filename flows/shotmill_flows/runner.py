@@ -43,6 +43,7 @@ def run_study(
     from shotmill.bench.figures import save_figure
     from shotmill.bench.run import open_study
     from shotmill.results.figures import check_figure_path
+    from shotmill.results.study_store import load_study
 
     check_figure_path(figure)
     study = built_in_study(name)
@@ -56,7 +57,9 @@ def run_study(
                 from shotmill_flows.study import opened_study, study_flow
 
                 launch.call(study_flow, opened_study, run, len(run.curves), name, out)
-            dataset = run.conclude()
+                dataset = load_study(run.path)  # the flow has stored its findings
+            else:
+                dataset = run.conclude()
     save_figure(study.draw, dataset, figure)
     return list(dataset.findings)
 
