@@ -13,7 +13,7 @@ import pynvml
 
 from shotmill import ShotmillError
 from shotmill.decoding.devices import visible_gpus
-from shotmill.results.store import Contents
+from shotmill.store.sweeps import Contents
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("circuits", nargs="+", type=Path)

@@ -21,15 +21,14 @@ import numpy as np
 from distributed import Client, Worker, WorkerPlugin
 
 from shotmill import Sweep, load
-from shotmill.decoding import tally
-from shotmill.decoding.experiment import BlockCounts
-from shotmill.engine.blocks import block_edges
-from shotmill.engine.certificates import make_certificates, read_certificates
-from shotmill.engine.crew import Crew
-from shotmill.engine.hosting import local_cluster
-from shotmill.engine.ledger import Batch
-from shotmill.engine.run import open_run
-from shotmill.engine.worker import plugin_name
+from shotmill.cluster.certificates import make_certificates, read_certificates
+from shotmill.cluster.hosting import local_cluster
+from shotmill.cluster.pool import WorkerPool
+from shotmill.cluster.worker import plugin_name
+from shotmill.sampling import tally
+from shotmill.sampling.blocks import block_edges
+from shotmill.sampling.experiment import Batch, BlockCounts
+from shotmill.sweep.run import open_run
 
 SHOTS_PER_SECOND = 1e6  # of a simulated worker
 WORKERS_PER_PROCESS = 64
@@ -82,7 +81,10 @@ def many_workers(count, seconds, folder):
             addresses.put(address := cluster.scheduler_address)
         client.wait_for_workers(count)
         began = time.perf_counter()
-        with Crew("cpu", None, address, certs) as crew, open_run(sweep, folder / "a", crew) as run:
+        with (
+            WorkerPool("cpu", None, address, certs) as pool,
+            open_run(sweep, folder / "a", pool) as run,
+        ):
             run.finish_all()
         wall = time.perf_counter() - began
         busy = client.run(lambda dask_worker: dask_worker.plugins[Waiting.name].busy).values()

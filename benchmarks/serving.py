@@ -13,7 +13,7 @@ import httpx
 import pynvml
 
 from shotmill.decoding.devices import visible_gpus
-from shotmill.results.store import Contents
+from shotmill.store.sweeps import Contents
 
 RUNS = [("bb144", 0.001), ("bb144", 0.001), ("bb144", 0.003), ("bb72", 0.002)]
 

@@ -11,8 +11,8 @@ from shotmill.decoding.gpu import programs, tuning
 from shotmill.decoding.gpu.backend import GpuBackend
 from shotmill.decoding.gpu.streams import device_name
 from shotmill.decoding.graph import Graph
-from shotmill.decoding.sampling import shot_source, split_row
 from shotmill.decoding.schedule import Schedule
+from shotmill.sampling.shots import shot_source, split_row
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("models", nargs="+", help="CIRCUIT:all or CIRCUIT:basis")

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from shotmill.decoding.devices import visible_gpus
+from support import open_cluster
 
 settings.register_profile(
     "seeded",
@@ -34,3 +35,10 @@ def prefect_home(tmp_path_factory):
         patch.setenv("PREFECT_HOME", str(home))
         patch.delenv("PREFECT_API_URL", raising=False)
         yield home
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Two workers that someone else started."""
+    with open_cluster(2) as cluster:
+        yield cluster

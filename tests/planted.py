@@ -1,8 +1,8 @@
 """Stores whose counts are made up, so that the right answers are known."""
 
 from shotmill import load
-from shotmill.results.schema import LABELS
-from shotmill.results.store import writing
+from shotmill.store.schema import LABELS
+from shotmill.store.sweeps import writing
 
 _LABEL_NAMES = {label.name for label in LABELS}
 

@@ -1,3 +1,3 @@
-from shotmill_flows.cli import main
+from shotmill_flows.cli.main import main
 
 main()

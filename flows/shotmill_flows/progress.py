@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
-from shotmill.engine.run import Run
+from shotmill.sweep.run import Run
+from shotmill_flows.cli.tables import progress_line, progress_table
 from shotmill_flows.repeating import repeating
-from shotmill_flows.tables import progress_line, progress_table
 
 _LOG_SECONDS = 10
 _LOGGED_POINTS = 20

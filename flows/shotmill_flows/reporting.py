@@ -26,10 +26,10 @@ from prefect.artifacts import (
 from rich.table import Table
 
 from shotmill import load, plot_rates, plot_study
-from shotmill.engine.run import Run, Status
+from shotmill.sweep.run import Run, Status
+from shotmill_flows.cli.tables import results_table, study_table
 from shotmill_flows.progress import logging_progress
 from shotmill_flows.repeating import repeating
-from shotmill_flows.tables import results_table, study_table
 
 _PROGRESS_SECONDS = 2
 _MOST_ROWS = 1000

@@ -7,7 +7,7 @@ from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Cancelled, Failed
 
-from shotmill.engine.crew import Stopped
+from shotmill.cluster.pool import Stopped
 from shotmill.errors import ShotmillError
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from prefect import flow, get_run_logger
 
 from shotmill.bench.run import StudyRun, open_study
 from shotmill.bench.studies import StudyName, built_in_study
+from shotmill.cluster.pool import WorkerPool
 from shotmill.decoding.devices import BackendChoice
-from shotmill.engine.crew import Crew
 from shotmill_flows.reporting import publish_study, reporting_progress
 from shotmill_flows.steps import as_state, as_task
 
@@ -41,8 +41,8 @@ def study_flow(
     def work() -> list[str]:
         with ExitStack() as stack:
             if not (run := opened_study.get()):
-                crew = stack.enter_context(Crew(backend, workers, scheduler, certs))
-                run = stack.enter_context(open_study(built_in_study(study), out, crew))
+                pool = stack.enter_context(WorkerPool(backend, workers, scheduler, certs))
+                run = stack.enter_context(open_study(built_in_study(study), out, pool))
             return finish_study(run)
 
     return as_state(work)

@@ -14,12 +14,12 @@ from typing import Any
 from prefect import flow, get_run_logger
 from prefect.runtime import flow_run
 
+from shotmill.cluster.pool import WorkerPool
 from shotmill.decoding.devices import BackendChoice
-from shotmill.engine.crew import Crew
-from shotmill.engine.plan import Point
-from shotmill.engine.run import Run, open_run
-from shotmill.engine.spec import Sweep
 from shotmill.errors import ShotmillError
+from shotmill.sweep.plan import Point
+from shotmill.sweep.run import Run, open_run
+from shotmill.sweep.spec import Sweep
 from shotmill_flows.reporting import publish_sweep, reporting_progress, share_done
 from shotmill_flows.steps import as_state, as_task
 
@@ -70,8 +70,8 @@ def sweep_flow(
     def work() -> str:
         with ExitStack() as stack:
             if not (run := opened_run.get()):
-                crew = stack.enter_context(Crew(backend, workers, scheduler, certs))
-                run = stack.enter_context(open_run(sweep, out, crew))
+                pool = stack.enter_context(WorkerPool(backend, workers, scheduler, certs))
+                run = stack.enter_context(open_run(sweep, out, pool))
             finish_sweep(run)
         return out
 

@@ -8,10 +8,10 @@ from typing import Any
 from prefect import flow, get_run_logger
 from prefect.artifacts import create_markdown_artifact
 
+from shotmill.cluster.pool import WorkerPool
 from shotmill.decoding.devices import BackendChoice
-from shotmill.engine.crew import Crew
-from shotmill.engine.search import Search
-from shotmill.engine.spec import OpenSweep
+from shotmill.sweep.search import Search
+from shotmill.sweep.spec import OpenSweep
 from shotmill_flows.steps import as_state, as_task
 
 STEPS = 3
@@ -43,8 +43,8 @@ def tune_flow(
     def work() -> str:
         with ExitStack() as stack:
             if not (search := opened_search.get()):
-                crew = stack.enter_context(Crew(backend, workers, scheduler, certs))
-                search = Search(sweep, crew, seconds)
+                pool = stack.enter_context(WorkerPool(backend, workers, scheduler, certs))
+                search = Search(sweep, pool, seconds)
             return finish_search(search)
 
     return as_state(work)

@@ -12,8 +12,8 @@ from shotmill import Case, ShotmillError, Timing, benchmark, collect, load
 from shotmill.bench.figures import save_figure
 from shotmill.bench.run import open_study
 from shotmill.bench.studies import amortization, decoder
-from shotmill.engine.crew import Crew
-from shotmill_flows.cli import app
+from shotmill.cluster.pool import WorkerPool
+from shotmill_flows.cli.main import app
 from support import open_cluster, small_sweep
 
 QUICK = Timing(max_samples=12)
@@ -130,7 +130,7 @@ def test_gpu_studies_say_that_they_need_one(name, tmp_path):
 def test_studies_run_on_the_cpu(module, smaller, expected, where, tmp_path, monkeypatch):
     for name, value in smaller.items():
         monkeypatch.setattr(module, name, value)
-    with Crew(**where) as crew, open_study(module.STUDY, tmp_path / "a.zarr", crew) as run:
+    with WorkerPool(**where) as pool, open_study(module.STUDY, tmp_path / "a.zarr", pool) as run:
         dataset = run.conclude()
     assert set(dataset.failure.values) == {""}
     assert expected in dataset.findings[0]

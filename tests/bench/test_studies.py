@@ -8,8 +8,8 @@ import pytest
 from shotmill.bench.figures import save_figure
 from shotmill.bench.run import StudyRun
 from shotmill.bench.studies import built_in_study
-from shotmill.engine.crew import Crew
-from shotmill.results.study_store import writing_study
+from shotmill.cluster.pool import WorkerPool
+from shotmill.store.studies import writing_study
 from shotmill.timing.clocks import Sample
 from shotmill.timing.timer import Measurement
 
@@ -60,6 +60,6 @@ def test_a_study_explains_what_was_planted(name, model, phrases, tmp_path):
         store.attrs["device"] = {"name": "made up"}
         for curve in study.curves("gpu"):
             store.add(curve.name, curve.key, curve.cases, [*map(made_up, curve.cases)], "")
-        dataset = StudyRun(study, [], store, Crew("cpu")).conclude()
+        dataset = StudyRun(study, [], store, WorkerPool("cpu")).conclude()
     assert [phrase for phrase in phrases if phrase not in " ".join(dataset.findings)] == []
     save_figure(study.draw, dataset, tmp_path / "a.png")

@@ -11,7 +11,7 @@ from shotmill import Auto, Decoder, MinSum, Model, Relay, SumProduct, default_de
 from shotmill.decoding import bits
 from shotmill.decoding.chain import Recipe
 from shotmill.decoding.devices import open_backend, with_precision
-from shotmill.decoding.experiment import Experiment, Job
+from shotmill.sampling.experiment import Experiment, Job
 from support import built_in, dem_model, significantly_worse, stim_shots, syndromes_of
 
 

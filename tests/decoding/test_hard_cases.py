@@ -5,11 +5,11 @@ import pytest
 import stim
 
 from shotmill import Decoder, MinSum, Model, Relay, ShotmillError, SumProduct
-from shotmill.decoding import tally
 from shotmill.decoding.chain import Recipe
 from shotmill.decoding.devices import open_backend, with_precision
-from shotmill.decoding.experiment import Experiment, Job
-from shotmill.decoding.sampling import shot_source
+from shotmill.sampling import tally
+from shotmill.sampling.experiment import Experiment, Job
+from shotmill.sampling.shots import shot_source
 from support import assert_same_answers, built_in, dem_model, stim_shots
 
 KINDS = [MinSum, SumProduct, Relay]

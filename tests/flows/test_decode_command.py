@@ -6,9 +6,9 @@ import stim
 from typer.testing import CliRunner
 
 from shotmill import Decoder, MinSum, ShotmillError
-from shotmill.decoding import shot_files
-from shotmill_flows.cli import app
-from shotmill_flows.recorded import parse_decoder
+from shotmill.formats import shot_files
+from shotmill_flows.cli.decode import parse_decoder
+from shotmill_flows.cli.main import app
 from support import built_in, public_file, stim_shots
 
 FORMATS = ["01", "b8", "r8", "ptb64", "hits", "dets"]

@@ -7,10 +7,10 @@ from typer.testing import CliRunner
 from planted import memory, planted
 from shotmill import ShotmillError, load, plot_study
 from shotmill.bench.studies import built_in_study
-from shotmill.results.study_store import adding_to_history, writing_study
+from shotmill.store.studies import adding_to_history, writing_study
 from shotmill.timing.clocks import Sample
 from shotmill.timing.timer import Measurement
-from shotmill_flows.cli import app
+from shotmill_flows.cli.main import app
 
 AWKWARD = "=[red]$x|"
 
@@ -118,7 +118,7 @@ def test_analysis_needs_no_gpu_package_and_imports_no_decoder_cluster_or_pyplot(
     script = """if True:
         import sys
         sys.modules.update(cupy=None, dask_cuda=None)  # as if they were not installed
-        import shotmill, shotmill_flows.cli
+        import shotmill, shotmill_flows.cli.main
         print(*{"numpy", "xarray"} & set(sys.modules))
         shotmill.error_rates(shotmill.load(sys.argv[1])), shotmill.plot_rates, shotmill.thresholds
         print(*{"numba", "distributed", "prefect", "matplotlib.pyplot"} & set(sys.modules))"""

@@ -15,7 +15,7 @@ import xarray as xr
 from commands import Command, shots_in, wait_until
 from shotmill import collect, load
 from shotmill.bench.studies import built_in_study
-from shotmill.results.study_store import writing_study
+from shotmill.store.studies import writing_study
 from shotmill.timing.clocks import Sample
 from shotmill.timing.timer import Measurement
 from support import counts_of
@@ -78,7 +78,9 @@ def test_a_run_is_private_and_ctrl_c_stops_it_cleanly(tmp_path, prefect_home, re
         for socket in process.net_connections()
         if socket.status == psutil.CONN_LISTEN
     }
-    (port,) = (a.port for a, p in listening.items() if "shotmill_flows.server" in p.cmdline())
+    (port,) = (
+        a.port for a, p in listening.items() if "shotmill_flows.service.server" in p.cmdline()
+    )
     stranger = httpx.post(f"http://127.0.0.1:{port}/api/flow_runs/filter", trust_env=False)
     os.killpg(command.process.pid, signal.SIGINT)
     code, output = command.wait()

@@ -12,7 +12,7 @@ from websockets.sync.client import connect
 
 from commands import Command, Lab, shots_in, wait_until
 from shotmill import ShotmillError, Sweep, load, memory_circuit
-from shotmill_flows.lab.folders import Folders
+from shotmill_flows.service.folders import Folders
 from support import small_sweep
 
 NIGHTLY = """

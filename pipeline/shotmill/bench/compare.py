@@ -9,7 +9,7 @@ from scipy.stats import mannwhitneyu
 
 from shotmill.bench.reading import case_names, samples_of
 from shotmill.errors import ShotmillError
-from shotmill.results.schema import HISTORY_KEY, STUDY_KEY
+from shotmill.store.schema import HISTORY_KEY, STUDY_KEY
 
 Verdict = Literal["faster", "slower", "same", "unclear", "failed"]
 REGRESSIONS: tuple[Verdict, ...] = ("slower", "failed")

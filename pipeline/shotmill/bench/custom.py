@@ -7,17 +7,17 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from shotmill.analysis.plots.figures import check_figure_path
 from shotmill.bench import diagnoses
 from shotmill.bench.figures import draw_curves, save_figure
 from shotmill.bench.reading import describe_cycle, describe_line, groups, samples_of, seconds
 from shotmill.bench.run import open_study
 from shotmill.bench.study import Curve, Grid, Setup, Study, cases_of
+from shotmill.cluster.pool import WorkerPool
 from shotmill.decoding.devices import BackendChoice
-from shotmill.engine.crew import Crew
 from shotmill.errors import ShotmillError
-from shotmill.problems.files import FilePath
-from shotmill.results.figures import check_figure_path
-from shotmill.results.study_store import RESERVED_NAMES
+from shotmill.formats.text_files import FilePath
+from shotmill.store.studies import RESERVED_NAMES
 from shotmill.timing.timer import Timing
 
 _STRAIGHT = 0.25  # the widest interval on a slope, as a share of it, that is worth reporting
@@ -70,7 +70,10 @@ def benchmark(
 
     title = getattr(setup, "__name__", "benchmark")
     study = Study(title, lambda _: curves, partial(_explain, along), partial(draw_curves, along))
-    with Crew(backend, workers, scheduler, certs) as crew, open_study(study, out, crew) as run:
+    with (
+        WorkerPool(backend, workers, scheduler, certs) as pool,
+        open_study(study, out, pool) as run,
+    ):
         dataset = run.conclude()
     if figure is not None:
         save_figure(study.draw, dataset, figure)

@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
+from shotmill.analysis.plots.figures import write_figure
 from shotmill.bench.reading import groups, succeeded
 from shotmill.bench.studies import QUESTIONS, StudyName, built_in_study
 from shotmill.errors import ShotmillError
-from shotmill.problems.files import FilePath
-from shotmill.results.figures import write_figure
-from shotmill.results.schema import HISTORY_KEY, STUDY_KEY
+from shotmill.formats.text_files import FilePath
+from shotmill.store.schema import HISTORY_KEY, STUDY_KEY
 
 Draw = Callable[[xr.Dataset, Figure], None]
 

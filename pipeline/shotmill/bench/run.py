@@ -12,12 +12,12 @@ from distributed import Future
 from shotmill.bench.isolation import Order, Outcome, measure_curve
 from shotmill.bench.reading import succeeded
 from shotmill.bench.study import Curve, Study
-from shotmill.engine.crew import Crew
-from shotmill.engine.versions import installed_versions
-from shotmill.engine.worker import device_alone, is_abandoned
+from shotmill.cluster.pool import WorkerPool
+from shotmill.cluster.worker import device_alone, is_abandoned
 from shotmill.errors import ShotmillError
-from shotmill.problems.files import FilePath
-from shotmill.results.study_store import RESERVED_NAMES, StudyStore, load_study, writing_study
+from shotmill.formats.text_files import FilePath
+from shotmill.store.studies import RESERVED_NAMES, StudyStore, load_study, writing_study
+from shotmill.sweep.versions import installed_versions
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -28,19 +28,21 @@ _POLL_SECONDS = 0.05
 class StudyRun:
     """Get one from `open_study`. The first call of `finish` sends out every missing curve."""
 
-    def __init__(self, study: Study, curves: list[Curve], store: StudyStore, crew: Crew) -> None:
-        self.study, self.curves, self.path, self.crew = study, curves, store.path, crew
+    def __init__(
+        self, study: Study, curves: list[Curve], store: StudyStore, pool: WorkerPool
+    ) -> None:
+        self.study, self.curves, self.path, self.pool = study, curves, store.path, pool
         self._store = store
         self._futures: dict[str, Future[Outcome]] | None = None
 
     def _submit(self) -> dict[str, Future[Outcome]]:
-        gpu = self.crew.backend == "gpu"
+        gpu = self.pool.backend == "gpu"
         missing = [curve for curve in self.curves if curve.name not in self._store.keys]
         if not missing:
             return {}
         workers = self._workers()
         return {
-            curve.name: self.crew.submit(
+            curve.name: self.pool.submit(
                 _measure,
                 Order.of(curve, gpu),
                 workers=workers,
@@ -60,7 +62,8 @@ class StudyRun:
             self._workers()
 
     def _workers(self) -> list[str]:
-        return self.crew.muster(None if self.crew.backend == "gpu" else 1)  # cores share caches
+        """On a CPU only one works, because cores share their caches."""
+        return self.pool.wait_for_workers(None if self.pool.backend == "gpu" else 1)
 
     def finish(self, curve: Curve) -> None:
         """Wait for a curve, and store it."""
@@ -69,7 +72,7 @@ class StudyRun:
         if (future := self._futures.pop(curve.name, None)) is None:
             return
         while not future.done():
-            self.crew.workers()
+            self.pool.workers()
             time.sleep(_POLL_SECONDS)
         outcome, attrs = future.result(), self._store.attrs
         if "device" not in attrs:
@@ -108,16 +111,20 @@ def _measure(order: Order) -> Outcome:
 
 @contextmanager
 def open_study(
-    study: Study, out: FilePath, crew: Crew, *, on_planned: Callable[[], object] = lambda: None
+    study: Study,
+    out: FilePath,
+    pool: WorkerPool,
+    *,
+    on_planned: Callable[[], object] = lambda: None,
 ) -> Iterator[StudyRun]:
     """As `open_run`, for a study."""
-    if study.needs_gpu and crew.backend != "gpu":
+    if study.needs_gpu and pool.backend != "gpu":
         raise ShotmillError(f"the study {study.name} needs a GPU, and this would run on a CPU")
-    curves = study.curves(crew.backend)
+    curves = study.curves(pool.backend)
     on_planned()
     with writing_study(out, study.name) as store:
         if changed := [c.name for c in curves if store.keys.get(c.name, c.key) != c.key]:
             raise ShotmillError(
                 f"{out} holds {changed[0]!r} with other code, cases or timing. Use a new store."
             )
-        yield StudyRun(study, curves, store, crew)
+        yield StudyRun(study, curves, store, pool)

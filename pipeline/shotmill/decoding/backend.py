@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from shotmill.decoding.graph import Graph
-    from shotmill.decoding.sampling import FaultTables
     from shotmill.decoding.schedule import Schedule
     from shotmill.decoding.settings import Precision
+    from shotmill.sampling.shots import FaultTables
 
 
 class Extras(NamedTuple):
@@ -100,4 +100,4 @@ class Backend(Protocol):
         self, answers: Answers, stages: Array, truth: Array, edges: Array, counts: Array
     ) -> Array:
         """Add shots `edges[i]` up to `edges[i + 1]` to row i of `counts`, whose columns are set
-        out in `shotmill.decoding.tally`. Returns whether each shot was an error."""
+        out in `shotmill.sampling.tally`. Returns whether each shot was an error."""

@@ -12,13 +12,13 @@ import numpy as np
 from shotmill.decoding import bits
 from shotmill.decoding.backend import Answers, Backend, Extras, Sampler
 from shotmill.decoding.bits import Array
-from shotmill.decoding.correlation import Links
 from shotmill.decoding.graph import Graph, View
-from shotmill.decoding.sampling import split_row
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.settings import Precision, Settings, Stage, stages_of
-from shotmill.decoding.stages import VIEWS, StageDecoder
+from shotmill.decoding.stages.correlation import Links
+from shotmill.decoding.stages.propagation import VIEWS, StageDecoder
 from shotmill.problems.model import Model
+from shotmill.sampling.shots import split_row
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from shotmill.decoding.chain import Chain, Recipe
 from shotmill.decoding.default import for_model
 from shotmill.decoding.devices import BackendChoice, choose_backend, open_backend, with_precision
 from shotmill.decoding.graph import MESSAGE_CAP, Graph
-from shotmill.decoding.sampling import shot_source
 from shotmill.decoding.settings import Auto, Settings
-from shotmill.decoding.stages import VIEWS, parts
+from shotmill.decoding.stages.propagation import VIEWS, parts
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
+from shotmill.sampling.shots import shot_source
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
+from shotmill.bit_matrices import BitMatrix, parity
 from shotmill.decoding.bits import word_count
 from shotmill.decoding.phi import SERIES
 from shotmill.decoding.settings import Precision
 from shotmill.errors import ShotmillError
-from shotmill.problems.matrices import BitMatrix, parity
 from shotmill.problems.model import Model
 
 View = Literal["all", "basis", "other"]  # which of a model's detectors a graph has

@@ -4,7 +4,7 @@ import heapq
 import time
 from collections.abc import Sequence
 
-from shotmill.engine.run import Run
+from shotmill.sweep.run import Run
 
 _TURN_SECONDS = (0.2, 600.0)  # the least and the most
 

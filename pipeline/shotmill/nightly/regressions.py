@@ -11,24 +11,24 @@ import xarray as xr
 from shotmill.bench.compare import REGRESSIONS, compare
 from shotmill.bench.run import open_study
 from shotmill.bench.study import Study
-from shotmill.engine.crew import Crew
-from shotmill.engine.run import open_run
+from shotmill.cluster.pool import WorkerPool
 from shotmill.errors import ShotmillError
 from shotmill.nightly.spec import Check
-from shotmill.results import schema
-from shotmill.results.folders import drafting
-from shotmill.results.store import Contents
-from shotmill.results.study_store import adding_to_history, load_study, runs_in_history
+from shotmill.store import schema
+from shotmill.store.storage import drafting
+from shotmill.store.studies import adding_to_history, load_study, runs_in_history
+from shotmill.store.sweeps import Contents
+from shotmill.sweep.run import open_run
 
 _NIGHTS_COMPARED = 7
 _Points = list[tuple[str, dict[str, int]]]  # their names and counts
 
 
-def run_check(file: Path, folder: Path, crew: Crew) -> str:
+def run_check(file: Path, folder: Path, pool: WorkerPool) -> str:
     """Decode a check afresh, and raise if its counts differ from those of its first night."""
-    check, reference = Check.from_file(file), folder / f"{file.stem}-{crew.backend}.zarr"
+    check, reference = Check.from_file(file), folder / f"{file.stem}-{pool.backend}.zarr"
     with tempfile.TemporaryDirectory() as scratch:
-        with open_run(check, tonight := Path(scratch, "check.zarr"), crew) as run:
+        with open_run(check, tonight := Path(scratch, "check.zarr"), pool) as run:
             run.finish_all()
             run.raise_failures()
         if not reference.exists():
@@ -63,9 +63,9 @@ def _counts(path: Path) -> _Points:
     ]
 
 
-def add_night(study: Study, history: Path, crew: Crew) -> xr.Dataset:
+def add_night(study: Study, history: Path, pool: WorkerPool) -> xr.Dataset:
     """Run a study afresh, into its history."""
-    with adding_to_history(history, study.name) as draft, open_study(study, draft, crew) as run:
+    with adding_to_history(history, study.name) as draft, open_study(study, draft, pool) as run:
         return run.conclude()
 
 

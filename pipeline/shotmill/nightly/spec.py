@@ -10,10 +10,10 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, Field, model_validator
 
 from shotmill.bench.studies import StudyName
-from shotmill.engine.spec import OpenSweep, Sweep, read_toml
 from shotmill.errors import located
-from shotmill.problems.files import FilePath
+from shotmill.formats.text_files import FilePath
 from shotmill.strict import OneOrMore, Strict
+from shotmill.sweep.spec import OpenSweep, Sweep, read_toml
 
 
 class Check(Sweep):

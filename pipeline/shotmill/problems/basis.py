@@ -11,10 +11,10 @@ import stim
 from numpy.typing import NDArray
 from scipy import sparse
 
+from shotmill.bit_matrices import BitMatrix
 from shotmill.errors import ShotmillError
 from shotmill.problems.circuit_text import rewrite
 from shotmill.problems.dem import read_faults
-from shotmill.problems.matrices import BitMatrix
 
 _PROBE = 1e-7  # the probability of each substitute fault
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import stim
 
-from shotmill.problems.files import FilePath, parse_file
+from shotmill.formats.text_files import FilePath, parse_file
 
 
 def read_circuit(path: FilePath) -> stim.Circuit:

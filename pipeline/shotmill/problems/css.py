@@ -8,10 +8,10 @@ import numpy as np
 import stim
 from numpy.typing import NDArray
 
+from shotmill.bit_matrices import BitMatrix, check_limit
 from shotmill.errors import ShotmillError, located
+from shotmill.formats.matrix_files import as_bit_matrix
 from shotmill.problems.circuit_text import circuit_of, detector, gate, observable
-from shotmill.problems.matrices import BitMatrix, check_limit
-from shotmill.problems.matrix_files import as_bit_matrix
 from shotmill.problems.noise import check_strength
 
 Basis = Literal["X", "Z"]

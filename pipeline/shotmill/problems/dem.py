@@ -6,8 +6,8 @@ import numpy as np
 import stim
 from numpy.typing import NDArray
 
+from shotmill.bit_matrices import MAX_DETECTORS, BitMatrix, check_limit, from_entries
 from shotmill.errors import ShotmillError
-from shotmill.problems.matrices import MAX_DETECTORS, BitMatrix, check_limit, from_entries
 
 MAX_OBSERVABLES = 100_000
 MAX_UNROLLED_SIZE = 100_000_000

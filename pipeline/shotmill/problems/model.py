@@ -13,13 +13,13 @@ import stim
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from shotmill.bit_matrices import BitMatrix, check_limit, checked_priors, merge_twins
 from shotmill.errors import ShotmillError, located
+from shotmill.formats.matrix_files import as_bit_matrix, read_priors
+from shotmill.formats.text_files import FilePath, parse_file
 from shotmill.problems.basis import find_basis_detectors
 from shotmill.problems.circuit_text import exact_text, read_circuit
 from shotmill.problems.dem import MAX_OBSERVABLES, analyse_circuit, check_size, read_faults
-from shotmill.problems.files import FilePath, parse_file
-from shotmill.problems.matrices import BitMatrix, check_limit, checked_priors, merge_twins
-from shotmill.problems.matrix_files import as_bit_matrix, read_priors
 
 FourthCoordinate = Literal["fourth_coordinate"]
 

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from shotmill.analysis.rates import error_rate
 from shotmill.bench.figures import finish
 from shotmill.bench.reading import groups, samples_of, seconds
 from shotmill.bench.study import Curve, Grid, Study, cases_of
@@ -16,7 +17,6 @@ from shotmill.decoding.devices import PRECISIONS, BackendName
 from shotmill.decoding.settings import MinSum, Relay, Stage
 from shotmill.problems.codes import memory_circuit
 from shotmill.problems.model import Model
-from shotmill.results.statistics import error_rate
 from shotmill.timing.timer import Case, Timing
 
 _P = 0.003

@@ -17,9 +17,9 @@ from shotmill.decoding.cpu.simd import LANES
 from shotmill.decoding.cpu.tables import Tables
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.phi import SERIES
-from shotmill.decoding.sampling import FaultTables
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.settings import Precision
+from shotmill.sampling.shots import FaultTables
 
 _MOST_WORKSPACE_BYTES = 64 << 20  # a thread
 _PARTS_PER_THREAD = 4  # evens out threads that meet hard shots

@@ -6,8 +6,8 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from shotmill.decoding.backend import Answers
-from shotmill.decoding.sampling import FaultTables
-from shotmill.decoding.tally import (
+from shotmill.sampling.shots import FaultTables
+from shotmill.sampling.tally import (
     ERRORS,
     HISTOGRAM,
     ITERATION_BINS,

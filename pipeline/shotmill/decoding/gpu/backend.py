@@ -25,10 +25,10 @@ from shotmill.decoding.gpu.layout import Card, ceil_div, syndrome_bytes
 from shotmill.decoding.gpu.source import SAMPLER_TEAM
 from shotmill.decoding.gpu.streams import device_name
 from shotmill.decoding.graph import Graph
-from shotmill.decoding.sampling import FaultTables
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.settings import Precision
-from shotmill.decoding.tally import ITERATION_BINS
+from shotmill.sampling.shots import FaultTables
+from shotmill.sampling.tally import ITERATION_BINS
 
 _MOST_WORKSPACE_BYTES = 768 << 20
 _TALLY_THREADS, _TALLY_SHOTS = 256, 4096  # of a CUDA block

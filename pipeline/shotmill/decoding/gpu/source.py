@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from shotmill.decoding import tally
+from shotmill.sampling import tally
 
 Constants = Mapping[str, int | float | Sequence[int] | Sequence[float]]
 

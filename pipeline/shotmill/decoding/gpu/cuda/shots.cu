@@ -2,7 +2,7 @@
 // Each gives the same bits as its namesake in cpu/shots.py.
 #include "common.cuh"
 
-// As shotmill.decoding.sampling.FaultTables, which explains the method.
+// As shotmill.sampling.shots.FaultTables, which explains the method.
 struct FaultTables {
   const u64* hit_thresholds;
   const u64* fault_thresholds;

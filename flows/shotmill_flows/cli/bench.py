@@ -1,0 +1,66 @@
+"""`shotmill bench`: a command for each study, and `compare`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shotmill.bench.studies import QUESTIONS, StudyName
+from shotmill_flows.cli.options import (
+    Backend,
+    Certs,
+    Out,
+    Scheduler,
+    UsePrefect,
+    Workers,
+    output,
+    resumable,
+)
+
+app = typer.Typer(no_args_is_help=True, help="Run a benchmark study, or compare two runs of one.")
+
+
+def _add_study(name: StudyName) -> None:
+    @app.command(name, help=QUESTIONS[name])
+    def study(
+        out: Out,
+        figure: Annotated[
+            Path | None, typer.Option(help="A .png, .svg or .pdf. The default is OUT as .png.")
+        ] = None,
+        backend: Backend = "auto",
+        workers: Workers = None,
+        scheduler: Scheduler = None,
+        certs: Certs = None,
+        prefect: UsePrefect = True,
+    ) -> None:
+        figure = figure or Path(out).absolute().with_suffix(".png")
+        with resumable() as log:
+            from shotmill_flows.cli.runner import run_study
+
+            where = {"backend": backend, "workers": workers, "scheduler": scheduler, "certs": certs}
+            findings = run_study(name, out, figure, log, where, prefect=prefect)
+        output().print(*findings, sep="\n")
+        log.out(f"Stored in {out}, and drawn in {figure}")
+
+
+for _name in QUESTIONS:
+    _add_study(_name)
+
+
+@app.command()
+def compare(
+    old: str,
+    new: str,
+    tolerance: Annotated[float, typer.Option(help="The least change that counts.")] = 0.05,
+) -> None:
+    """Say whether each case got faster or slower. Exits with 1 on a regression."""
+    from shotmill.analysis.dataset import load
+    from shotmill.bench import compare
+    from shotmill_flows.cli.tables import changes_table
+
+    changes = compare.compare(load(old), load(new), tolerance=tolerance)
+    verdicts = Counter(change.verdict for change in changes)
+    output().print(changes_table(changes))
+    print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))
+    raise typer.Exit(int(any(verdicts[each] for each in compare.REGRESSIONS)))

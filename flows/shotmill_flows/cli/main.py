@@ -1,0 +1,152 @@
+"""The `shotmill` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from shotmill.errors import ShotmillError
+from shotmill_flows.cli import bench as bench_cli
+from shotmill_flows.cli import results as results_cli
+from shotmill_flows.cli import service as service_cli
+from shotmill_flows.cli.options import (
+    Backend,
+    Certs,
+    Out,
+    Scheduler,
+    UsePrefect,
+    Workers,
+    resumable,
+)
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(bench_cli.app, name="bench")
+app.add_typer(results_cli.app)
+app.add_typer(service_cli.app)
+
+ShotFormat = Literal["01", "b8", "r8", "ptb64", "hits", "dets"]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("shotmill"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Belief-propagation decoding experiments for quantum error correction."""
+
+
+@app.command()
+def run(
+    spec: Annotated[
+        str, typer.Argument(help="A TOML file, or an example: quickstart, gross, bicycle.")
+    ],
+    out: Out,
+    backend: Backend = "auto",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    certs: Certs = None,
+    prefect: UsePrefect = True,
+) -> None:
+    """Run a sweep, or resume one."""
+    with resumable() as log:
+        from shotmill_flows.cli.runner import run_sweep
+
+        where = {"backend": backend, "workers": workers, "scheduler": scheduler, "certs": certs}
+        run_sweep(spec, out, log, where, prefect=prefect)
+    results_cli.print_results(out)
+    log.out(f"Stored in {out}")
+
+
+@app.command()
+def tune(
+    spec: Annotated[str, typer.Argument(help="A TOML file with one problem and one decoder.")],
+    seconds: Annotated[float, typer.Option(help="The time budget.")] = 300,
+    backend: Backend = "auto",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    certs: Certs = None,
+    prefect: UsePrefect = True,
+) -> None:
+    """Search a decoder's settings, and print the best to paste into a spec."""
+    with resumable("Stopped.") as log:
+        from shotmill_flows.cli.runner import run_search
+
+        where = {"backend": backend, "workers": workers, "scheduler": scheduler, "certs": certs}
+        print(run_search(spec, seconds, log, where, prefect=prefect))
+
+
+@app.command()
+def decode(
+    dem: Annotated[Path | None, typer.Option(help="The detector error model.")] = None,
+    circuit: Annotated[Path | None, typer.Option(help="Or the circuit.")] = None,
+    source: Annotated[
+        Path | None, typer.Option("--in", help="Detection events. The default is stdin.")
+    ] = None,
+    source_format: Annotated[ShotFormat, typer.Option("--in_format")] = "01",
+    appended: Annotated[
+        bool,
+        typer.Option(
+            "--in_includes_appended_observables",
+            help="Each shot ends with its true observables, so errors are counted.",
+        ),
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="Predicted observables. The default is stdout.")
+    ] = None,
+    out_format: Annotated[ShotFormat, typer.Option("--out_format")] = "01",
+    decoder: Annotated[
+        str, typer.Option(help='A kind, a table such as {kind="relay", solutions=5}, or a .toml.')
+    ] = "auto",
+    backend: Backend = "auto",
+) -> None:
+    """Decode recorded shots, in Stim's formats."""
+    from shotmill import Decoder, Model
+    from shotmill_flows.cli.decode import decode_file, parse_decoder
+
+    settings = parse_decoder(decoder)
+    if dem and not circuit:
+        model = Model.from_dem(dem)
+    elif circuit and not dem:
+        model = Model.from_circuit(circuit)
+    else:
+        raise ShotmillError("give either --dem or --circuit")
+    for given in (dem, circuit, source):
+        if given and out and out.is_file() and out.samefile(given):
+            raise ShotmillError(f"--out would overwrite {given}. Choose another file.")
+    if not model.num_observables:
+        raise ShotmillError(f"{dem or circuit} has no observables, so there is nothing to predict")
+    ready = Decoder(model, settings, backend=backend)
+    summary = decode_file(ready, source, source_format, out, out_format, appended=appended)
+    errors = f", {summary.errors:,} errors" if appended else ""
+    print(f"{summary.shots:,} shots{errors}, {summary.unconverged:,} unconverged", file=sys.stderr)
+
+
+@app.command()
+def doctor() -> None:
+    """Check what is installed and which devices can decode."""
+    from shotmill_flows.cli.doctor import examine
+
+    console, healthy = Console(soft_wrap=True), True
+    for finding in examine():
+        mark = Text("ok ", "green") if finding.healthy else Text("FIX", "bold red")
+        console.print(mark, Text(f"{finding.subject:<13}{finding.detail}"))
+        healthy &= finding.healthy
+    raise typer.Exit(0 if healthy else 1)
+
+
+def main() -> None:
+    try:
+        app()
+    except (ShotmillError, OSError, MemoryError) as error:
+        sys.exit(f"error: {error}")

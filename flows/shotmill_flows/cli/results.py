@@ -1,0 +1,185 @@
+"""The commands that read results: `show`, `plot` and `threshold`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from shotmill.errors import ShotmillError
+from shotmill_flows.cli.options import output
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+app = typer.Typer()
+
+Sources = Annotated[
+    list[str], typer.Argument(metavar="STORE...", help="Stores or sinter CSVs, which are merged.")
+]
+Per = Annotated[
+    Literal["shot", "round", "qubit", "qubit-round"] | None,
+    typer.Option(help="The unit of error rates. A qubit is a logical one."),
+]
+CombineBases = Annotated[
+    bool | None,
+    typer.Option(
+        "--combine-bases/--no-combine-bases", help="Count a failure in either memory, X or Z."
+    ),
+]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="LABEL=VALUE", help="Keep these points. Repeat a label to allow several."),
+]
+Fill = Annotated[
+    list[str] | None,
+    typer.Option(metavar="LABEL=VALUE", help="Label the points that lack it: rounds=distance."),
+]
+
+_PLOT_OPTIONS = {
+    "rates": ("x", "per", "combine_bases", "break_even"),
+    "speed": ("per", "combine_bases"),
+    "iterations": ("cumulative",),
+}
+
+
+@app.command()
+def show(
+    stores: Sources,
+    csv: Annotated[bool, typer.Option("--csv", help="Print a sweep as sinter's CSV.")] = False,
+    per: Per = None,
+    combine_bases: CombineBases = None,
+    where: Where = None,
+    fill: Fill = None,
+) -> None:
+    """Print the results of a sweep or a study."""
+    from shotmill_flows.cli import tables
+
+    dataset, console = _read(stores, where, fill), output()
+    options = _given(per=per, combine_bases=combine_bases)
+    if "case" in dataset.dims:
+        if csv:
+            raise ShotmillError(f"{stores[0]} holds a study, and sinter's CSV is for sweeps")
+        _refuse(options, "a study")
+        console.print(tables.study_table(dataset), *dataset.attrs.get("findings", ()), sep="\n")
+    elif csv:
+        from shotmill.formats.sinter_csv import csv_lines
+
+        _refuse(options, "--csv, which holds counts")
+        print(*csv_lines(dataset), sep="\n")
+    else:
+        if combine_bases:
+            table = tables.combined_table(dataset, per or "shot")
+        else:
+            table = tables.results_table(dataset, console.width, per or "shot")
+        tables.print_table(console, table)
+        for line in tables.failure_lines(dataset):
+            console.out(line)
+
+
+@app.command()
+def plot(
+    stores: Sources,
+    out: Annotated[Path, typer.Option(help="A .png, .svg or .pdf.")],
+    kind: Annotated[
+        Literal["rates", "speed", "iterations"] | None,
+        typer.Option(help="Error rates (the default), those against time, or BP's iterations."),
+    ] = None,
+    x: Annotated[str | None, typer.Option(help="The label along the axis, if not p.")] = None,
+    per: Per = None,
+    combine_bases: CombineBases = None,
+    break_even: Annotated[
+        bool | None, typer.Option("--break-even/--no-break-even", help="Draw the line k·p.")
+    ] = None,
+    cumulative: Annotated[
+        bool | None, typer.Option("--cumulative", help="Shots that took at least so many.")
+    ] = None,
+    where: Where = None,
+    fill: Fill = None,
+) -> None:
+    """Draw a sweep's error rates, or a study's figure."""
+    import shotmill
+    from shotmill.analysis.plots.figures import check_figure_path
+
+    check_figure_path(out)
+    dataset = _read(stores, where, fill)
+    options = _given(
+        x=x, per=per, combine_bases=combine_bases, break_even=break_even, cumulative=cumulative
+    )
+    if "case" in dataset.dims:
+        _refuse(options | _given(kind=kind), "a study")
+        figure = shotmill.plot_study(dataset)
+    else:
+        kind = kind or "rates"
+        _refuse(options.keys() - _PLOT_OPTIONS[kind], f"--kind {kind}")
+        figure = getattr(shotmill, f"plot_{kind}")(dataset, **options)
+    shotmill.write_figure(figure, out)
+
+
+@app.command()
+def threshold(
+    stores: Sources,
+    kind: Annotated[
+        Literal["crossing", "pseudo", "suppression"],
+        typer.Option(help="Where distances cross, where a curve meets k·p, or the factor Λ."),
+    ] = "crossing",
+    per: Per = None,
+    combine_bases: CombineBases = None,
+    confidence: Annotated[float, typer.Option(help="Of the bootstrap intervals.")] = 0.95,
+    seed: Annotated[int, typer.Option(help="Of the bootstrap.")] = 0,
+    where: Where = None,
+    fill: Fill = None,
+) -> None:
+    """Estimate thresholds, pseudo-thresholds or suppression factors."""
+    from shotmill.analysis import thresholds
+    from shotmill_flows.cli.tables import estimates_table, print_table
+
+    if kind == "pseudo":
+        _refuse(_given(per=per), "a pseudo-threshold, which is per round")
+    estimate: Any = {
+        "crossing": thresholds.thresholds,
+        "pseudo": thresholds.pseudo_thresholds,
+        "suppression": thresholds.suppression_factors,
+    }[kind]
+    options = _given(per=per, combine_bases=combine_bases, confidence=confidence, seed=seed)
+    print_table(output(), estimates_table(estimate(_read(stores, where, fill), **options)))
+
+
+def print_results(store: str) -> None:
+    """What `shotmill show STORE` prints, for commands that end with it."""
+    show([store])
+
+
+def _read(stores: list[str], where: list[str] | None, fill: list[str] | None) -> "xr.Dataset":
+    """Of a study's history, the latest run."""
+    from shotmill.analysis.dataset import load
+    from shotmill.analysis.labels import fill_labels, select
+    from shotmill.analysis.merging import merge
+    from shotmill.store.schema import HISTORY_KEY
+    from shotmill.store.studies import runs_in_history
+
+    dataset = load(stores[0]) if len(stores) == 1 else merge(*stores)
+    if HISTORY_KEY in dataset.attrs:
+        dataset = load(runs_in_history(Path(stores[0]))[-1])
+    if "case" in dataset.dims:
+        _refuse(_given(where=where, fill=fill), "a study")
+    if fill:
+        dataset = fill_labels(dataset, **dict(map(_label_and_value, fill)))
+    return select(dataset, map(_label_and_value, where)) if where else dataset
+
+
+def _label_and_value(text: str) -> tuple[str, str]:
+    label, equals, value = text.partition("=")
+    if not equals:
+        raise ShotmillError(f"{text!r} must be a label and a value, as in code=bb72")
+    return label, value
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _refuse(options: Iterable[str], subject: str) -> None:
+    """An option that would do nothing is a mistake."""
+    if flags := sorted(f"--{name.replace('_', '-')}" for name in options):
+        raise ShotmillError(f"{flags[0]} does not apply to {subject}. Leave it out.")

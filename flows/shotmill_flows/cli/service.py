@@ -1,0 +1,100 @@
+"""The commands that run a lab: `serve`, `scheduler`, `worker` and `certs`."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from shotmill.errors import ShotmillError
+from shotmill_flows.cli.options import Backend, Scheduler, Workers
+
+app = typer.Typer()
+
+_DEFAULT_NIGHTLY = Path("deploy/nightly.toml")
+_DASK_PORT = 8786
+
+Host = Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 is every one.")]
+_CERTS = typer.Option(metavar="FOLDER", help="The cluster's certificates, from `shotmill certs`.")
+
+
+@contextmanager
+def _until_stopped() -> Iterator[Console]:
+    for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background jobs ignore the first
+        signal.signal(number, signal.default_int_handler)
+    log = Console(stderr=True, markup=False, highlight=False)
+    with suppress(KeyboardInterrupt):
+        yield log
+    log.out("Stopped.")
+
+
+@app.command()
+def serve(
+    inputs: Annotated[Path, typer.Option(help="The folder that runs may read.")] = Path("inputs"),
+    results: Annotated[Path, typer.Option(help="The folder that runs store in.")] = Path("results"),
+    nightly: Annotated[
+        Path | None, typer.Option(help=f"The nightly spec. The default is {_DEFAULT_NIGHTLY}.")
+    ] = None,
+    name: Annotated[str, typer.Option(help="Tells labs apart on one Prefect server.")] = "lab",
+    host: Host = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="The UI's and the API's.")] = 4200,
+    backend: Backend = "auto",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    scheduler_port: Annotated[int, typer.Option(help="Where other hosts join.")] = _DASK_PORT,
+    certs: Annotated[Path | None, _CERTS] = None,
+) -> None:
+    """Serve Prefect's UI, the deployments and the nightly schedule, on warm workers."""
+    nightly = nightly or (_DEFAULT_NIGHTLY if _DEFAULT_NIGHTLY.exists() else None)
+    with _until_stopped() as log:
+        from shotmill_flows.service.serve import Service, serve
+
+        cluster = backend, workers, scheduler, scheduler_port, certs
+        serve(Service(inputs, results, nightly, name, host, port, *cluster), log)
+
+
+@app.command()
+def scheduler(
+    certs: Annotated[Path, _CERTS], host: Host = "127.0.0.1", port: int = _DASK_PORT
+) -> None:
+    """Run a Dask scheduler, over TLS, for workers and runs on other hosts."""
+    with _until_stopped() as log:
+        from shotmill.cluster.hosting import local_cluster
+
+        with local_cluster("cpu", 0, host=host, port=port, certs=certs) as cluster:
+            log.out(f"Scheduler  {cluster.scheduler_address}")
+            signal.pause()
+
+
+@app.command()
+def worker(
+    scheduler: Annotated[str, typer.Argument(help="Its address, as tls://HOST:PORT.")],
+    certs: Annotated[Path, _CERTS],
+    backend: Backend = "auto",
+    workers: Workers = None,
+    patience: Annotated[
+        float, typer.Option(min=1, help="Seconds to wait for a scheduler that is not there.")
+    ] = 600,
+) -> None:
+    """Lend this machine's GPUs or cores to a scheduler, and rejoin it if it restarts."""
+    if not scheduler.startswith("tls://"):
+        raise ShotmillError(f"the scheduler is {scheduler!r}, but must be as tls://HOST:PORT")
+    with _until_stopped():
+        from shotmill.cluster.hosting import lend_workers, local_backend
+
+        while True:
+            lend_workers(scheduler, local_backend(backend, workers), workers, certs, patience)
+            print(f"Lost {scheduler}, and waiting for it", file=sys.stderr)
+
+
+@app.command()
+def certs(folder: Path) -> None:
+    """Make the key and certificate that a cluster's hosts share."""
+    from shotmill.cluster.certificates import make_certificates
+
+    make_certificates(folder)
+    print(f"Copy {folder} to each host. Whoever can read it can run code on the cluster.")

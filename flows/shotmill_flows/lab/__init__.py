@@ -1,1 +1,0 @@
-"""`shotmill serve`: the flows as a lab's service."""

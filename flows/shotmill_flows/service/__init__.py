@@ -1,0 +1,1 @@
+"""`shotmill serve`: the flows as a service for a lab."""

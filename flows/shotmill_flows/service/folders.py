@@ -1,0 +1,61 @@
+"""Keeping a run that came through the API inside the served folders."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from shotmill.decoding.settings import Sinter
+from shotmill.errors import ShotmillError, located
+from shotmill.sweep.spec import Sweep
+
+NIGHTLY_FOLDER = "nightly"
+
+
+@dataclass(frozen=True)
+class Folders:
+    """Runs read only from `inputs`, and write only to `results`. Both are resolved paths."""
+
+    inputs: Path
+    results: Path
+
+    def sweep(self, sweep: Sweep) -> Sweep:
+        """The sweep with its files found, unless it reaches outside or names code to run."""
+        for index, decoder in enumerate(sweep.decoders):
+            if isinstance(decoder, Sinter) and decoder.module_function:
+                raise ShotmillError(
+                    f"decoders[{index}].module_function names code to import, which a served run "
+                    "may not do. Use `shotmill run` for that."
+                )
+        # Before patterns are expanded, so that nothing is learnt of what lies outside; and after,
+        # for the links that they match.
+        self._check_inputs(sweep)
+        self._check_inputs(found := sweep.within(self.inputs))
+        return found
+
+    def store(self, name: str) -> Path:
+        """A store's path. Its suffix keeps one store from being made inside another."""
+        with located("out"):
+            path = _inside(self.results, f"{name.strip().rstrip('/').removesuffix('.zarr')}.zarr")
+            *parents, last = path.relative_to(self.results).parts
+            if last == ".zarr":
+                raise ShotmillError("is empty. Give the store a name.")
+            if parents[:1] == [NIGHTLY_FOLDER] or any(
+                Path(self.results, *parents[:depth], "zarr.json").exists()
+                for depth in range(len(parents) + 1)
+            ):
+                raise ShotmillError(f"{name!r} lies inside another store, or the nightly folder")
+        return path
+
+    def _check_inputs(self, sweep: Sweep) -> None:
+        for index, entry in enumerate(sweep.problems):
+            with located(f"problems[{index}]"):
+                for name in entry.named_paths():
+                    _inside(self.inputs, name)
+
+
+def _inside(folder: Path, name: str) -> Path:
+    if "\0" not in name and ".." not in PurePath(name).parts:
+        path = Path(os.path.realpath(folder / os.path.expanduser(name)))  # noqa: PTH111
+        if path.is_relative_to(folder):
+            return path
+    raise ShotmillError(f"{name!r} is not inside {folder}, the folder that is served for it")

@@ -1,0 +1,141 @@
+"""Starting the service's parts side by side, keeping them going, and stopping them."""
+
+import os
+import socket
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+from rich.console import Console
+
+from shotmill.cluster.certificates import make_certificates, read_certificates
+from shotmill.cluster.hosting import local_backend, local_cluster
+from shotmill.cluster.pool import WorkerPool
+from shotmill.cluster.worker import warm_up
+from shotmill.decoding.devices import BackendChoice, BackendName
+from shotmill.errors import ShotmillError
+from shotmill.store.storage import locked
+from shotmill_flows.service.folders import Folders
+from shotmill_flows.service.server import PrefectServer, configured_server, is_loopback
+
+_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Service:
+    """The options of `shotmill serve`."""
+
+    inputs: Path
+    results: Path
+    nightly: Path | None
+    name: str
+    host: str
+    port: int
+    backend: BackendChoice
+    workers: int | None
+    scheduler: str | None
+    scheduler_port: int
+    certs: Path | None
+
+
+def serve(service: Service, log: Console) -> None:
+    """Until KeyboardInterrupt."""
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
+    from prefect.client.orchestration import get_client
+    from prefect.settings import get_current_settings
+
+    from shotmill_flows.service.deployments import deploy, nightly_schedule
+    from shotmill_flows.service.executor import Executor
+
+    joined, password = configured_server(), get_current_settings().server.api.auth_string
+    _check(service, needs_password=not joined and not (password and password.get_secret_value()))
+    nightly = nightly_schedule(service.nightly) if service.nightly else None
+    folders = Folders(service.inputs.resolve(), service.results.resolve())
+    folders.results.mkdir(parents=True, exist_ok=True)
+
+    with ExitStack() as stack:
+        stack.enter_context(locked(folders.results, folders.results / ".serve.lock"))
+        log.print("Starting...", style="dim")
+        server = None
+        if not joined:
+            secret = password.get_secret_value() if password else None
+            server = stack.enter_context(PrefectServer(secret, (service.host, service.port)))
+        scheduler, certs, backend = _cluster(service, stack)
+        if server:
+            stack.enter_context(server.in_use())
+        client = stack.enter_context(get_client(sync_client=True))
+        flows = deploy(client, service.name, folders, service.nightly, nightly)
+        executor = Executor(client, flows, lambda: WorkerPool(backend, None, scheduler, certs))
+        stack.callback(executor.stop)
+
+        api = str(client.api_url).rstrip("/")
+        if server and service.host in ("0.0.0.0", "::"):
+            api = str(httpx.URL(api).copy_with(host=socket.gethostname()))
+        schedule = f"{nightly.cron} ({nightly.timezone})" if nightly else "none; see --nightly"
+        log.out(f"UI         {api.removesuffix('/api')}\nAPI        {api}")
+        log.out(f"Scheduler  {scheduler}\nNightly    {schedule}")
+        log.out(f"Inputs     {folders.inputs}\nResults    {folders.results}")
+        if joined and _takes_any_page(api):
+            log.out(
+                "Warning: that server lets any web page in its users' browsers start runs. Start "
+                "it with PREFECT_SERVER_API_AUTH_STRING set, or let shotmill start its own."
+            )
+        log.out("Serving. Ctrl-C stops it.")
+
+        answering = True
+        while True:
+            try:
+                executor.poll()
+                answering = True
+            except httpx.HTTPError as error:
+                if answering:
+                    log.out(f"Prefect's server does not answer, and is awaited: {error!r}")
+                answering = False
+            time.sleep(_POLL_SECONDS)
+
+
+def _check(service: Service, *, needs_password: bool) -> None:
+    if service.certs:
+        read_certificates(service.certs)
+    if service.scheduler and service.workers is not None:
+        raise ShotmillError("--workers is for a cluster that shotmill starts. Drop it.")
+    lacking = [
+        *["a password: set PREFECT_SERVER_API_AUTH_STRING=user:password"] * needs_password,
+        *["TLS: run `shotmill certs FOLDER`, and pass --certs FOLDER"] * (not service.certs),
+    ]
+    if lacking and not is_loopback(service.host):
+        raise ShotmillError(f"listening on {service.host} needs {'; and '.join(lacking)}")
+
+
+def _cluster(service: Service, stack: ExitStack) -> tuple[str, Path | None, BackendChoice]:
+    """The scheduler's address and certificates, and the backend that runs should ask for."""
+    certs, backend, workers = service.certs, service.backend, service.workers
+    if service.scheduler:
+        with WorkerPool(backend, None, service.scheduler, certs) as pool:
+            pool.client  # noqa: B018 - a wrong address is found now, and not by the first run
+        return service.scheduler, certs, backend
+    if workers != 0:
+        backend = local_backend(backend, workers)
+    if not certs:
+        make_certificates(certs := Path(stack.enter_context(tempfile.TemporaryDirectory())))
+    port = service.scheduler_port if service.certs else 0  # else nobody could join it
+    kind: BackendName = "gpu" if backend == "gpu" else "cpu"
+    cluster = stack.enter_context(
+        local_cluster(kind, workers, host=service.host, port=port, certs=certs)
+    )
+    if workers != 0:
+        pool = stack.enter_context(WorkerPool(backend, None, cluster.scheduler_address, certs))
+        warming = [
+            pool.submit(warm_up, kind, workers=[worker]) for worker in pool.wait_for_workers()
+        ]
+        stack.callback(warming.clear)
+    return cluster.scheduler_address, certs, backend
+
+
+def _takes_any_page(api: str) -> bool:
+    """Whether a request from another origin, with no password, is answered."""
+    response = httpx.post(f"{api}/flows/count", headers={"Origin": "http://elsewhere.invalid"})
+    return response.is_success

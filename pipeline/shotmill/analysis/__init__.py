@@ -1,0 +1,1 @@
+"""Datasets, error rates, thresholds and figures."""

@@ -1,0 +1,159 @@
+"""A store, or a CSV in sinter's format, as an xarray Dataset."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from shotmill.analysis.labels import with_labels
+from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES
+from shotmill.errors import ShotmillError
+from shotmill.formats.text_files import FilePath
+from shotmill.store import schema
+from shotmill.store.schema import Label, Variable
+from shotmill.store.studies import load_study
+from shotmill.store.sweeps import Contents, open_group
+
+Counters = Mapping[str, NDArray[np.int64]]
+
+_TAKEN_NAMES = {
+    *(label.name for label in schema.LABELS),
+    *(name for variable in schema.VARIABLES for name in (variable.name, variable.dimension)),
+    *("point", "seconds", *RATE_NAMES),
+    *("curve", "case", "smaller_code", "smaller_distance", *ESTIMATE_NAMES),
+    *("indexers", "method", "tolerance", "drop"),  # the options of `.sel`
+}
+
+
+def load(path: FilePath) -> xr.Dataset:
+    """Read a sweep's store, which may still be being written, or a CSV in sinter's format.
+
+    The dataset has a row for each `point`. Its labels share one index, so `.sel` takes several
+    at once, as in `ds.sel(code="bb144", decoder="relay-5")`. `attrs["runs"]` holds the spec,
+    versions and devices of every run that wrote to the store.
+
+    A study's store gives a row for each `case` instead.
+    """
+    if Path(path).exists() and not Path(path).is_dir():
+        return _load_csv(path)
+    if schema.STUDY_KEY in open_group(path).attrs:
+        return load_study(path)
+    contents = Contents(path)
+    counters = {name: contents.counts[:, column] for name, column in contents.counters.items()}
+    return _assemble(contents.labels, counters, contents.runs)
+
+
+def to_grid(dataset: xr.Dataset, *dimensions: str) -> xr.Dataset:
+    """Spread the points over a grid of labels, as in `to_grid(ds, "code", "p")`.
+
+    A cell with no point is NaN. Two points in one cell are an error: select one, or add the label
+    that tells them apart.
+    """
+    labels = [name for name in dataset.xindexes.get_all_coords("point") if name != "point"]
+    if not dimensions or set(dimensions) - set(labels):
+        raise ShotmillError(f"a grid needs labels from {labels}, not {list(dimensions)}")
+    table = pd.DataFrame({name: dataset[name].values for name in labels})
+    cells = table.groupby(list(dimensions), dropna=False)
+    if len(crowded := cells.filter(lambda cell: len(cell) > 1)):
+        differing = crowded.groupby(list(dimensions), dropna=False).nunique(dropna=False).max() > 1
+        raise ShotmillError(
+            f"several points share a cell of {' × '.join(dimensions)}. They differ in "
+            f"{', '.join(differing.index[differing]) or 'id'}: select on it, or add it."
+        )
+    flat = dataset.drop_vars(["point", *labels])
+    flat = flat.assign_coords({name: ("point", dataset[name].values) for name in labels})
+    if len(dimensions) == 1:
+        return flat.swap_dims(point=dimensions[0]).sortby(dimensions[0])
+    return flat.set_index(point=list(dimensions)).unstack("point").sortby(list(dimensions))
+
+
+def _load_csv(path: FilePath) -> xr.Dataset:
+    from shotmill.formats.sinter_csv import read_csv  # a store has no need of sinter
+
+    points, counts = read_csv(path)
+    labels = {label.name: [point.get(label.name) for point in points] for label in schema.LABELS}
+    counters = {str(name): column.to_numpy() for name, column in pd.DataFrame(counts).items()}
+    return _assemble(labels, counters, [])
+
+
+def _assemble(
+    labels: Mapping[str, Sequence[Any]], counters: Counters, runs: list[dict[str, Any]]
+) -> xr.Dataset:
+    points = len(labels["id"])
+    dataset = xr.Dataset(
+        {variable.name: _variable(variable, counters, points) for variable in schema.VARIABLES},
+        attrs={schema.FORMAT_KEY: schema.FORMAT, "runs": runs},
+    )
+    failed = dataset[schema.FAILED_SHOTS.name]
+    failed.values[failed.failure.values >= dataset.errors.values[:, None]] = -1
+    dataset["seconds"] = (dataset.microseconds / 1e6).assign_attrs(dataset.microseconds.attrs)
+
+    columns = {label.name: _column(label, labels[label.name]) for label in schema.LABELS}
+    columns |= _expanded(labels["metadata"])
+    return with_labels(dataset.drop_vars("microseconds"), pd.DataFrame(columns))
+
+
+def _variable(variable: Variable, counters: Counters, points: int) -> xr.DataArray:
+    attrs = {"long_name": variable.meaning}
+    if variable.dimension is None:
+        unused = np.zeros(points, np.int64)
+        return xr.DataArray(counters.get(variable.name, unused), dims="point", attrs=attrs)
+    pattern = re.compile(rf"{variable.name}\[(\d+)]")
+    indices = sorted(int(match[1]) for name in counters if (match := pattern.fullmatch(name)))
+    columns = np.array([counters[variable.counter(index)] for index in indices], np.int64)
+    return xr.DataArray(
+        columns.reshape(len(indices), points).T,
+        dims=("point", variable.dimension),
+        coords={variable.dimension: np.array(indices, np.int64)},
+        attrs=attrs,
+    )
+
+
+def _column(label: Label, stored: Sequence[Any]) -> NDArray[Any]:
+    """A label in its natural type, with NaN wherever it is missing."""
+    if label.dtype is str:
+        read = _number_or_text if label.kind == "number or text" else str
+        return np.array([read(text) if text else np.nan for text in stored], object)
+    if label.kind == "seed" and None in stored:  # a float would round a large one
+        return np.array([np.nan if seed is None else seed for seed in stored], object)
+    values = np.array(stored, label.dtype)
+    if label.kind == "flag":
+        return np.array([np.nan if np.isnan(value) else bool(value) for value in values], object)
+    whole = label.kind == "integer" and not np.isnan(values).any()
+    return values.astype(np.int64) if whole else values
+
+
+def _number_or_text(text: str) -> float | str:
+    with suppress(ValueError):
+        return float(text)
+    return text
+
+
+def _expanded(metadata: Sequence[str | None]) -> dict[str, NDArray[Any]]:
+    """A label for each key. One whose name is taken gets "metadata_" in front."""
+    parsed = {text: dict(_flattened(json.loads(text or "{}"))) for text in dict.fromkeys(metadata)}
+    table = pd.DataFrame([parsed[text] for text in metadata])
+    columns: dict[str, NDArray[Any]] = {}
+    for key, values in table.items():
+        name = str(key)
+        while name in _TAKEN_NAMES or name in columns or (name != key and name in table):
+            name = f"metadata_{name}"
+        columns[name] = values.to_numpy()
+    return columns
+
+
+def _flattened(metadata: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested keys are joined by "_", and a list becomes its JSON, which can be selected."""
+    for key, value in metadata.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}_")
+        elif value is not None:
+            listed = isinstance(value, list)
+            yield prefix + key, json.dumps(value, separators=(",", ":")) if listed else value

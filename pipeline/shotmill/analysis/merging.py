@@ -1,0 +1,87 @@
+"""Putting results together, without counting any shot twice."""
+
+import hashlib
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from shotmill.analysis.dataset import load
+from shotmill.analysis.labels import (
+    BOOKKEEPING,
+    first_rows,
+    group_numbers,
+    split_labels,
+    with_labels,
+)
+from shotmill.errors import ShotmillError, located
+from shotmill.formats.text_files import FilePath
+from shotmill.store import schema
+
+_FAILED = schema.FAILED_SHOTS.name
+_COUNTS = [*(variable.name for variable in schema.VARIABLES), "seconds"]
+
+
+def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
+    """The points of several datasets, stores or sinter CSVs, each point once.
+
+    A point covers shots 0 to n − 1, so of two copies with one `id` the longer holds every shot
+    of the shorter, and only it is kept. Other seeds stay apart until `pool_seeds`.
+    """
+    if not sources:
+        raise ShotmillError("merge needs at least one dataset, store or CSV")
+    parts, tables, runs = [], [], []
+    for number, source in enumerate(sources, 1):
+        dataset = source if isinstance(source, xr.Dataset) else load(source)
+        with located(f"dataset {number}" if dataset is source else source):
+            bare, labels = split_labels(dataset)
+        parts.append(_counts(bare))
+        tables.append(labels)
+        runs += [run for run in dataset.attrs.get("runs", ()) if run not in runs]
+    fill = {name: -1 if name == _FAILED else 0 for name in _COUNTS}
+    bare = xr.concat(parts, "point", data_vars="all", join="outer", fill_value=fill)
+    labels = pd.concat(tables, ignore_index=True)
+
+    points = group_numbers(labels[["id"]])
+    # On a tie a store's copy wins, since a CSV has no histograms or failed shots.
+    best_first = np.lexsort((labels["source"].isna(), -bare.shots.values))
+    kept = best_first[first_rows(points[best_first])]
+    return with_labels(bare.isel(point=kept), labels.iloc[kept]).assign_attrs(runs=runs)
+
+
+def pool_seeds(dataset: xr.Dataset) -> xr.Dataset:
+    """Add up the points that differ only in their seed, whose shots are independent.
+
+    A pooled point has no `seed` and no `failed_shots`, and is never pooled again.
+    """
+    bare, labels = split_labels(dataset)
+    same = labels.drop(columns=["seed", *(set(BOOKKEEPING) - {"model", "settings"})])
+    pools = group_numbers(same)
+    # One seed under two ids, as after a change of algorithm, means the same shots twice.
+    repeated = pd.DataFrame({"pool": pools, "seed": labels["seed"]}).duplicated()
+    alone = repeated | labels["seed"].isna() | labels["model"].isna()
+    pools = pd.factorize(np.where(alone, -1 - labels.index, pools))[0]
+
+    first, several = first_rows(pools), np.bincount(pools) > 1
+    bare = _counts(bare)
+    pooled = bare.isel(point=first).copy(deep=True)
+    for name, counts in pooled.items():
+        if name == _FAILED:
+            counts.values[several] = -1
+        else:
+            counts.values[:] = 0
+            np.add.at(counts.values, pools, bare[name].values)
+    kept = labels.iloc[first].reset_index(drop=True)
+    if several.any():
+        kept["seed"] = kept["seed"].astype(object).mask(several)
+        kept["id"] = kept["id"].mask(several, labels["id"].groupby(pools).agg(_joint_id))
+    return with_labels(pooled, kept)
+
+
+def _counts(bare: xr.Dataset) -> xr.Dataset:
+    """Without what was worked out from them, which would go stale."""
+    return bare[[name for name in _COUNTS if name in bare]]
+
+
+def _joint_id(ids: "pd.Series[str]") -> str:
+    return hashlib.sha256(" ".join(sorted(ids)).encode()).hexdigest()

@@ -1,0 +1,178 @@
+"""What figures share: their files, their legends, and a look for each curve.
+
+Users' labels stay text: Matplotlib reads no mathematics in them.
+"""
+
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from shotmill.analysis.labels import (
+    DECODER_LABELS,
+    describe,
+    first_rows,
+    group_numbers,
+    other_labels,
+    telling_labels,
+)
+from shotmill.errors import ShotmillError
+from shotmill.formats.text_files import FilePath
+
+Entry = tuple[Artist, str]
+
+# Okabe and Ito's, which colour-blind readers can tell apart, with wine in place of yellow.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#000000")
+_MARKERS = "osD^PX*h<>"  # "v" is for bounds
+_DASHES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)), (0, (6, 2)))
+_NEUTRAL = "0.25"
+_MOST_ENTRIES = 14  # of each part of a legend
+_LEGEND_COLUMNS, _LEGEND_LINES, _TITLE_COLUMNS = 50, 3, 60
+
+
+def check_figure_path(path: FilePath) -> None:
+    if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ShotmillError(f"the figure {path} must end in .png, .svg or .pdf")
+
+
+def write_figure(figure: Figure, path: FilePath, *, dpi: float = 200) -> None:
+    """Save as PNG, SVG or PDF. A PDF has TrueType fonts, since journals refuse Type 3."""
+    check_figure_path(path)
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with matplotlib.rc_context({"pdf.fonttype": 42}):
+            figure.savefig(Path(path), dpi=dpi)
+    except OSError as error:
+        raise ShotmillError(f"{path} cannot be written: {error.strerror}") from None
+
+
+def new_figure(panels: int = 1) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(3.2 + 4 * panels, 4.4), layout="constrained")
+    row = list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
+    for axes in row:
+        axes.grid(color="0.88", linewidth=0.6)
+        axes.grid(which="minor", color="0.95", linewidth=0.5)
+        axes.set_axisbelow(True)
+    return figure, row
+
+
+def say_empty(axes: Axes, message: str) -> None:
+    axes.text(0.5, 0.5, message, ha="center", va="center", transform=axes.transAxes)
+    axes.set_axis_off()
+
+
+def add_title(axes: Axes, labels: pd.DataFrame) -> None:
+    """What all the curves have in common."""
+    names = ("code", "problem", "distance", "rounds", "basis", "noise", "p", "decoder")
+    common = [name for name in names if name in labels and labels[name].nunique(dropna=False) == 1]
+    title = "".join(describe(labels[common].head(1)))
+    axes.set_title(_wrapped(title, _TITLE_COLUMNS), fontsize="medium", parse_math=False)
+
+
+def add_legend(axes: Axes, entries: Sequence[Entry]) -> None:
+    """Beside the axes, where it hides nothing. The figure grows to make room for it."""
+    legend = axes.legend(
+        [handle for handle, _ in entries],
+        [_wrapped(text, _LEGEND_COLUMNS) for _, text in entries],
+        loc="upper left",
+        bbox_to_anchor=(1.01, 1),
+        borderaxespad=0,
+        frameon=False,
+        fontsize="small",
+        handlelength=2.8,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    width, height = np.divide(legend.get_window_extent().size, figure.dpi)
+    figure.set_size_inches(
+        figure.get_figwidth() - 2 + width, max(figure.get_figheight(), height + 1)
+    )
+
+
+def styles_of(
+    labels: pd.DataFrame, *, lines: bool = True, markers: bool = True
+) -> tuple[list[dict[str, Any]], list[Entry]]:
+    """Line properties for each row, and the legend that explains them.
+
+    Where both vary, colour tells problems apart and the marker and dashes tell decoders and bases
+    apart, so a dozen curves need only a short legend.
+    """
+
+    def marking(index: int, dashes: Any) -> dict[str, Any]:
+        marker = {"marker": _MARKERS[index % len(_MARKERS)], "markersize": 4.5} if markers else {}
+        return {**marker, "linestyle": dashes if lines else "none", "linewidth": 1.3}
+
+    # Such labels as a CSV's decoder parameters say nothing that the decoder's name does not.
+    others = other_labels(labels)
+    ours = [name for name in labels.columns if name not in others]
+    labels = labels[ours + telling_labels(labels, others, given=ours)]
+    of_marker = [name for name in (*DECODER_LABELS, "basis", "settings") if name in labels]
+    first = [name for name in ("code", "problem", "distance") if name in labels]
+    of_colour = [*first, *(name for name in labels.columns if name not in (*first, *of_marker))]
+    hues, hue_names = _named_groups(labels[of_colour])
+    marks, mark_names = _named_groups(labels[of_marker])
+    if min(len(hue_names), len(mark_names)) <= 1:
+        numbers, names = _named_groups(labels[of_colour + of_marker])
+        looks = [colour | marking(i, "-") for i, colour in enumerate(_colours(len(names)))]
+        return [looks[number] for number in numbers], _entries(looks, names)
+    if len(mark_names) > max(len(_DASHES), len(hue_names)):
+        hues, hue_names, marks, mark_names = marks, mark_names, hues, hue_names
+    colours = _colours(len(hue_names))
+    markings = [marking(i, _DASHES[i % len(_DASHES)]) for i in range(len(mark_names))]
+    return [colours[hue] | markings[mark] for hue, mark in zip(hues, marks, strict=True)], [
+        *_entries([{**each, "linewidth": 5} for each in colours], hue_names),
+        *_entries([{**each, "color": _NEUTRAL} for each in markings], mark_names),
+    ]
+
+
+def bound_entry() -> Entry:
+    return Line2D([], [], **bound_style(_NEUTRAL)), "no errors: upper bound"
+
+
+def bound_style(colour: Any) -> dict[str, Any]:
+    return {"color": colour, "linestyle": "none", "marker": "v", "markerfacecolor": "white"}
+
+
+def _named_groups(labels: pd.DataFrame) -> tuple[Any, list[str]]:
+    numbers = group_numbers(labels)
+    distinct = labels.iloc[first_rows(numbers)]
+    varying = distinct.columns[distinct.nunique(dropna=False) > 1].drop("settings", errors="ignore")
+    brief = describe(distinct[telling_labels(distinct, varying)])
+    full = describe(distinct[varying])  # for a group that is told apart by what it lacks
+    names = pd.Series([name or fuller for name, fuller in zip(brief, full, strict=True)])
+    repeats = names.groupby(names).cumcount() + 1
+    namesakes = names.duplicated(keep=False)
+    return numbers, [
+        f"{name} #{repeat}".strip() if shared else name
+        for name, repeat, shared in zip(names, repeats, namesakes, strict=True)
+    ]
+
+
+def _colours(count: int) -> list[dict[str, Any]]:
+    spectrum = matplotlib.colormaps["turbo"](np.linspace(0.03, 0.97, count))
+    return [{"color": each} for each in (_COLOURS if count <= len(_COLOURS) else spectrum)[:count]]
+
+
+def _entries(looks: Sequence[dict[str, Any]], names: Sequence[str]) -> list[Entry]:
+    """Of too many to list, an even sample."""
+    shown = np.unique(np.linspace(0, len(names) - 1, min(len(names), _MOST_ENTRIES)).round())
+    entries: list[Entry] = [
+        (Line2D([], [], **looks[index]), names[index]) for index in map(int, shown) if names[index]
+    ]
+    if hidden := len(names) - len(shown):
+        entries.append((Line2D([], [], linestyle="none"), f"and {hidden:,} more"))
+    return entries
+
+
+def _wrapped(text: str, columns: int) -> str:
+    return textwrap.fill(text, columns, max_lines=_LEGEND_LINES, placeholder="…")

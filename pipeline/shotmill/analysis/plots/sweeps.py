@@ -1,0 +1,261 @@
+"""The figures of a sweep. Each is a Matplotlib `Figure`, made without pyplot."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import (
+    EngFormatter,
+    Formatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    StrMethodFormatter,
+)
+
+from shotmill.analysis.curves import Rates
+from shotmill.analysis.labels import (
+    DECODER_LABELS,
+    check_labels,
+    describe,
+    first_rows,
+    group_numbers,
+    split_labels,
+    telling_labels,
+)
+from shotmill.analysis.plots import figures
+from shotmill.analysis.rates import NEEDED_LABELS, UNITS, Floats, Per, any_of, convert, odd_of
+from shotmill.errors import ShotmillError
+
+_MOST_BANDS = 24  # more would hide each other, and the curves
+_MOST_BREAK_EVENS = 4
+_MOST_TICKS = 30
+_NO_SHOTS = "No shots yet"
+
+
+def plot_rates(
+    dataset: xr.Dataset,
+    *,
+    x: str = "p",
+    per: Per | None = None,
+    combine_bases: bool = False,
+    break_even: bool = True,
+) -> Figure:
+    """Error rate against a label, in bands of its interval. A point with no errors is a bound.
+
+    Args:
+        dataset: A sweep's results. Seeds are pooled.
+        x: A label of numbers. Points that lack it go in a panel of their own, by problem.
+        per: As for `error_rates`. The default is "round" if every point has the labels for that,
+            and otherwise "shot".
+        combine_bases: Draw the rate of a failure in either of the X and Z memories.
+        break_even: Against p, also draw the rate of k unencoded qubits: k·p a round.
+    """
+    per = per or _natural_unit(dataset)
+    rates = Rates(dataset, per, combine_bases=combine_bases)
+    check_labels(rates.labels, [x])
+    places = pd.to_numeric(rates.labels[x], errors="coerce").astype(float)
+    if (places.isna() & rates.labels[x].notna()).any():
+        raise ShotmillError(f"x is {x!r}, but must be a label of numbers, such as p or distance")
+    if x == "p":
+        places = places.where(places > 0)  # the axis is logarithmic
+    strays = rates.labels[places.isna()]
+    rates.labels[x] = places
+    curves, rows = rates.curves(x)
+
+    figure, panels = figures.new_figure(max(1, bool(rows) + bool(len(strays))))
+    if rates.labels.empty:
+        figures.say_empty(panels[0], _NO_SHOTS)
+        return figure
+    of_decoder = [name for name in (*DECODER_LABELS, "settings") if name in strays]
+    styles, entries = figures.styles_of(pd.concat([curves, strays[of_decoder]], ignore_index=True))
+    for each, style in zip(rows, styles, strict=False):
+        along = places.to_numpy()[each]
+        _draw_curve(panels[0], along, rates.interval[:, each], style, len(rows) <= _MOST_BANDS)
+    if len(strays):
+        _draw_by_problem(panels[-1], strays, rates.interval[:, strays.index], styles[len(rows) :])
+    entries += _finish_rate_axis(panels[0], rates, per)
+    if rows:
+        _finish_label_axis(panels[0], x, places.dropna().to_numpy())
+        if break_even and x == "p":
+            entries += _draw_break_even(panels[0], curves, per)
+    figures.add_title(panels[0], rates.labels)
+    figures.add_legend(panels[-1], entries)
+    return figure
+
+
+def plot_speed(
+    dataset: xr.Dataset, *, per: Per | None = None, combine_bases: bool = False
+) -> Figure:
+    """Error rate against a worker's time for each shot: the best decoders are at the lower left.
+
+    Times compare only if the points ran on the same hardware. The options are `plot_rates`'s.
+    """
+    per = per or _natural_unit(dataset)
+    rates = Rates(dataset, per, combine_bases=combine_bases)
+    seconds, shots = (rates.counts[name].values[rates.members] for name in ("seconds", "shots"))
+    times = (seconds / shots).mean(axis=0)
+    timed = np.flatnonzero(times > 0)
+
+    figure, (axes,) = figures.new_figure()
+    if not len(timed):
+        figures.say_empty(axes, _NO_SHOTS if rates.labels.empty else "No times were recorded")
+        return figure
+    styles, entries = figures.styles_of(rates.labels.iloc[timed], lines=False)
+    _draw_points(axes, times[timed], rates.interval[:, timed], styles)
+    axes.set_xlabel("time per shot, on one worker")
+    _logarithmic_x(axes, times[timed], EngFormatter("s"))
+    entries += _finish_rate_axis(axes, rates, per)
+    figures.add_title(axes, rates.labels)
+    figures.add_legend(axes, entries)
+    return figure
+
+
+def plot_iterations(dataset: xr.Dataset, *, cumulative: bool = False) -> Figure:
+    """The histogram of BP iterations for each point, as a share of shots for each iteration.
+
+    With `cumulative`, the share of shots that took at least so many: what a limit would cut off.
+    """
+    rates = Rates(dataset, "shot")
+    histograms = rates.counts.iteration_histogram.values
+    counted = np.flatnonzero(histograms[:, rates.counts.iteration_bin.values > 0].any(axis=1))
+
+    figure, (axes,) = figures.new_figure()
+    if not len(counted):
+        figures.say_empty(axes, "No iterations were recorded")
+        return figure
+    edges = _bin_edges(rates.counts.iteration_bin.values)
+    styles, entries = figures.styles_of(rates.labels.iloc[counted], markers=False)
+    for counts, style in zip(histograms[counted], styles, strict=True):
+        shares = counts / counts.sum()
+        heights = shares[::-1].cumsum()[::-1] if cumulative else shares / np.diff(edges)
+        axes.stairs(np.where(heights > 0, heights, np.nan), edges, baseline=None, **style)
+    axes.set_xscale("symlog", linthresh=1, linscale=0.3, subs=range(2, 10))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.set(
+        xlim=(0, 1.1 * edges[np.flatnonzero(histograms.any(axis=0))[-1] + 1]),
+        xlabel="BP iterations",
+        yscale="log",
+        ylabel="share of shots that take at least so many"
+        if cumulative
+        else "share of shots, per iteration",
+    )
+    figures.add_title(axes, rates.labels.iloc[counted])
+    figures.add_legend(axes, entries)
+    return figure
+
+
+def _bin_edges(bins: Any) -> Floats:
+    """The last bin ends where the next would begin: bins are 1 wide to 16, then 4 to a doubling."""
+    last = int(bins[-1])
+    return np.append(bins, last + (1 if last < 16 else 2 ** (last.bit_length() - 3))).astype(float)
+
+
+def _natural_unit(dataset: xr.Dataset) -> Per:
+    sizes = split_labels(dataset)[1][list(NEEDED_LABELS["round"])]
+    return "round" if (sizes > 0).all(axis=None) else "shot"
+
+
+def _draw_curve(
+    axes: Axes, places: Floats, interval: Floats, style: dict[str, Any], band: bool
+) -> None:
+    best, low, high = interval
+    seen = best > 0
+    if seen.sum() < 2:
+        _draw_points(axes, places, interval, [style] * len(places))
+        return
+    axes.plot(places[seen], best[seen], **style)
+    if band:
+        ends = low[seen], high[seen]
+        axes.fill_between(places[seen], *ends, color=style["color"], alpha=0.16, linewidth=0)
+    if not seen.all():
+        axes.plot(places[~seen], high[~seen], **figures.bound_style(style["color"]))
+
+
+def _draw_points(
+    axes: Axes, places: Floats, interval: Floats, styles: list[dict[str, Any]]
+) -> None:
+    """Unjoined, with error bars. Points that share a style are drawn together."""
+    best, low, high = interval
+    looks = pd.factorize(np.array([str(style) for style in styles]))[0]
+    for look, row in enumerate(first_rows(looks)):
+        style, seen, bounded = styles[row], *((looks == look) & c for c in (best > 0, best == 0))
+        if seen.any():
+            axes.vlines(places[seen], low[seen], high[seen], color=style["color"], linewidth=1)
+            axes.plot(places[seen], best[seen], **style | {"linestyle": "none"})
+        if bounded.any():
+            axes.plot(places[bounded], high[bounded], **figures.bound_style(style["color"]))
+
+
+def _draw_by_problem(
+    axes: Axes, labels: pd.DataFrame, interval: Floats, styles: list[dict[str, Any]]
+) -> None:
+    """A column for each problem, in which its decoders stand side by side."""
+    problems = labels.drop(columns=[*DECODER_LABELS, "settings"], errors="ignore")
+    columns = group_numbers(problems)
+    beside = pd.Series(columns).groupby(columns)
+    offsets = 0.6 * ((beside.cumcount() + 0.5) / beside.transform("size") - 0.5)
+    _draw_points(axes, columns + offsets.to_numpy(), interval, styles)
+    distinct = problems.iloc[first_rows(columns)]
+    main = ["code", "problem"]
+    names = describe(distinct[main + telling_labels(distinct, distinct.columns, given=main)])
+    ticks = range(0, len(names), -(-len(names) // _MOST_TICKS))
+    texts = [textwrap.fill(names[tick], 30, max_lines=2, placeholder="…") for tick in ticks]
+    axes.set_xticks(ticks, texts, rotation=40, ha="right", fontsize="small", parse_math=False)
+    axes.set(xlim=(-0.5, len(names) - 0.5), xlabel="problem")
+
+
+def _finish_rate_axis(axes: Axes, rates: Rates, per: Per) -> list[figures.Entry]:
+    """The interval of a point with one error reaches far down, and must not squash the rest."""
+    best, low, high = rates.interval
+    lowest = np.where(best > 0, np.maximum(low, best / 10), high).min()
+    axes.set_yscale("log")
+    axes.set(ylim=(lowest / 2, min(2 * high.max(), 1.2)), ylabel=f"logical error rate {UNITS[per]}")
+    return [figures.bound_entry()] if (best == 0).any() else []
+
+
+def _finish_label_axis(axes: Axes, x: str, places: Floats) -> None:
+    axes.set_xlabel("physical error rate p" if x == "p" else x, parse_math=False)
+    if x == "p" or 0 < 100 * places.min() <= places.max():
+        _logarithmic_x(axes, places, StrMethodFormatter("{x:g}"))
+    elif (places % 1 == 0).all() and len(steps := np.unique(places)) <= 12:
+        axes.set_xticks(steps)
+
+
+def _logarithmic_x(axes: Axes, places: Floats, formatter: Formatter) -> None:
+    """With ticks between the powers of ten, where those alone would be too few."""
+    span = places.max() / places.min()
+    margin = span**0.06 if span > 1 else 1.5
+    axes.set(xscale="log", xlim=(places.min() / margin, places.max() * margin))
+    if span < 2.5:
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    elif span < 100:
+        steps = (1, 2, 3, 4, 6, 8) if span < 5 else (1, 2, 3, 5, 7) if span < 10 else (1, 2, 5)
+        axes.xaxis.set_major_locator(LogLocator(subs=steps))
+    axes.xaxis.set_major_formatter(formatter)
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def _draw_break_even(axes: Axes, curves: pd.DataFrame, per: Per) -> list[figures.Entry]:
+    """The rate that is k·p a round, so that it meets a curve at the same p in every unit."""
+    sizes = curves[["num_observables", "rounds"]].astype(float)
+    if "round" in per:
+        sizes = sizes.assign(rounds=1.0)
+    sizes = sizes[(sizes > 0).all(axis=1)].drop_duplicates()
+    if not 0 < len(sizes) <= _MOST_BREAK_EVENS:
+        return []
+    p, entries = np.geomspace(*axes.get_xlim(), 200), []
+    dots = ((1, 1.5), (1, 4), (3, 2, 1, 2), (7, 3))
+    for (qubits, rounds), dashes in zip(sizes.to_numpy(), dots, strict=False):
+        each = any_of(np.minimum(qubits * p, 1), 1 / qubits)
+        line = convert(any_of(odd_of(each, rounds), qubits), per, rounds, qubits)
+        (handle,) = axes.plot(p, line, color="0.35", linewidth=1.2, dashes=dashes)
+        name = f"break-even, k={qubits:g}" + ("" if "round" in per else f", r={rounds:g}")
+        entries.append((handle, name))
+        bottom, top = axes.get_ylim()
+        axes.set_ylim(min(bottom, line.max() / 2), max(top, min(2 * line.min(), 1.2)))
+    return list(entries)

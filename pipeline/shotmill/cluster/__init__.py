@@ -1,0 +1,1 @@
+"""Dask workers: starting them, checking them, and keeping them busy."""

@@ -1,0 +1,185 @@
+"""Starting a Dask scheduler and workers on this machine."""
+
+import asyncio
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.machinery import ModuleSpec
+from multiprocessing import resource_tracker
+from typing import Any
+
+import dask.config
+from dask.system import CPU_COUNT
+from distributed import LocalCluster, Nanny
+
+from shotmill.cluster.certificates import read_certificates
+from shotmill.decoding.devices import BackendChoice, BackendName, choose_backend, visible_gpus
+from shotmill.errors import ShotmillError
+from shotmill.formats.text_files import FilePath
+
+_STOP_SECONDS = 1.5
+_NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+CLIENT_CONFIG = {"distributed.admin.large-graph-warning-threshold": "10GB"}  # tasks carry models
+_CONFIG = {
+    **CLIENT_CONFIG,
+    "distributed.scheduler.http.routes": [],
+    "distributed.scheduler.work-stealing": False,
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+}
+
+
+def local_backend(choice: BackendChoice, workers: int | None) -> BackendName:
+    """The backend for a cluster on this machine, once it is known that one can start."""
+    backend = choose_backend(choice, needs=("cupy", "dask_cuda"))
+    if workers is not None and workers < 1:
+        raise ShotmillError(f"workers is {workers}, but must be at least 1")
+    if backend == "gpu" and (workers or 0) > len(visible_gpus()):
+        raise ShotmillError(
+            f"workers is {workers}, but each needs a GPU of its own, and this machine has "
+            f"{len(visible_gpus())}. Leave workers out to use them all."
+        )
+    return backend
+
+
+@contextmanager
+def local_cluster(
+    backend: BackendName,
+    workers: int | None,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    certs: FilePath | None = None,
+) -> Iterator[LocalCluster]:
+    """A scheduler, and a worker for each GPU or core. With no `certs`, only we hold its key."""
+    options: dict[str, Any] = {
+        "host": host,
+        "scheduler_port": port,
+        "protocol": "tls",
+        "security": read_certificates(certs) if certs else True,
+        "dashboard_address": None,
+        "scheduler_kwargs": _NO_DASHBOARD,
+        "threads_per_worker": 1,
+        "memory_limit": 0,  # Dask can spill none of it
+        "silence_logs": logging.CRITICAL,
+    }
+    with _hosting() as stack:
+        with _signals_deferred(), _interrupts_kept_from_children():
+            if backend == "gpu" and workers != 0:
+                from dask_cuda import LocalCUDACluster
+
+                cluster = LocalCUDACluster(n_workers=workers, **options)
+            else:
+                cluster = LocalCluster(
+                    n_workers=CPU_COUNT if workers is None else workers, **options
+                )
+            stack.enter_context(cluster)
+            stack.callback(cluster.sync, _dismiss, list(cluster.workers.values()))
+        yield cluster
+
+
+def lend_workers(
+    scheduler: str, backend: BackendName, workers: int | None, certs: FilePath, patience: float
+) -> None:
+    """Run a worker for each GPU or core, until the scheduler is lost. Waits `patience` seconds for
+    it to answer, and then raises `TimeoutError`."""
+    options: dict[str, Any] = {
+        "security": read_certificates(certs),
+        "nthreads": 1,
+        "memory_limit": 0,
+        "dashboard": False,
+        "dashboard_address": "127.0.0.1:0",
+        "death_timeout": patience,
+        "silence_logs": logging.WARNING,
+    }
+
+    async def lend() -> None:
+        if backend == "gpu":
+            from dask_cuda import CUDAWorker
+
+            nannies = CUDAWorker(scheduler, **options).nannies[:workers]
+        else:
+            no_gpu = {"CUDA_VISIBLE_DEVICES": ""}  # or a run would take it for a GPU's worker
+            nannies = [Nanny(scheduler, env=no_gpu, **options) for _ in range(workers or CPU_COUNT)]
+        try:
+            await asyncio.gather(*(nanny.start() for nanny in nannies))
+            print(f"{len(nannies)} {backend.upper()} workers joined {scheduler}", file=sys.stderr)
+            await asyncio.gather(*(nanny.finished() for nanny in nannies))
+        finally:
+            await _dismiss(nannies)
+
+    with _hosting():
+        asyncio.run(lend())
+
+
+@contextmanager
+def _hosting() -> Iterator[ExitStack]:
+    with dask.config.set(_CONFIG), _dask_silenced(), _main_module_hidden(), ExitStack() as stack:
+        yield stack
+
+
+async def _dismiss(nannies: list[Nanny]) -> None:
+    """Stop the workers without waiting for their batches, which nobody will collect."""
+    await asyncio.gather(
+        *(nanny.close(timeout=_STOP_SECONDS) for nanny in nannies), return_exceptions=True
+    )
+
+
+@contextmanager
+def _dask_silenced() -> Iterator[None]:
+    """Whatever fails reaches us as an exception."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """A cluster that is half started cannot be closed."""
+    caught: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) * (
+        threading.current_thread() is threading.main_thread()
+    )
+    handlers = {
+        each: signal.signal(each, lambda number, _: caught.append(number)) for each in numbers
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if caught:
+        signal.raise_signal(caught[0])
+
+
+@contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """Keep workers from running the user's script again, so that it needs no `__main__` guard."""
+    main = sys.modules["__main__"]
+    original, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = original
+
+
+@contextmanager
+def _interrupts_kept_from_children() -> Iterator[None]:
+    """Ctrl-C reaches every process of a terminal, but only this one should act on it. Threads and
+    processes inherit the signals that their maker blocks."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it would unblock the signal
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

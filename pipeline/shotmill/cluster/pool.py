@@ -1,0 +1,212 @@
+"""The workers at one run's disposal. They may join and leave, and each is checked before use."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib.metadata import version
+from queue import SimpleQueue
+from typing import Any, cast
+
+import dask.config
+from distributed import Client, Future
+from distributed.client import ClosedClientError
+
+from shotmill.cluster.certificates import read_certificates
+from shotmill.cluster.hosting import CLIENT_CONFIG, local_backend, local_cluster
+from shotmill.decoding.devices import BackendChoice, BackendName
+from shotmill.errors import ShotmillError
+from shotmill.formats.text_files import FilePath
+
+_JOIN_SECONDS = 10
+_ROLL_SECONDS = 0.5
+_POLL_SECONDS = 0.02
+_FIRST = 1 << 30  # among Dask's priorities
+_MATCHED_PACKAGES = ("shotmill", "stim")  # those that decide the counts
+
+
+class Stopped(Exception):
+    """Raised in a run whose pool has been told to stop. What it had finished is stored."""
+
+
+class WorkerPool(ExitStack):
+    """Nothing is started or joined until it is needed, and all of that ends with its block.
+
+    Attributes:
+        stopping: Set this, from any thread, to make the run raise `Stopped`.
+        notify: Is told of workers that are refused, lost or awaited.
+    """
+
+    def __init__(
+        self,
+        backend: BackendChoice = "auto",
+        workers: int | None = None,
+        scheduler: str | None = None,
+        certs: FilePath | None = None,
+    ) -> None:
+        super().__init__()
+        if scheduler and workers is not None:
+            raise ShotmillError(
+                "workers is for a cluster that shotmill starts. Drop it, or scheduler."
+            )
+        if certs and not scheduler:
+            raise ShotmillError("certs is for joining a scheduler. Drop it, or give scheduler.")
+        self._workers, self.stopping = workers, threading.Event()
+        self.notify: Callable[[str], object] = lambda text: print(text, file=sys.stderr)
+        self._choice, self._scheduler, self._certs = backend, scheduler, certs
+        self._backend: BackendName | None = None
+        self._client: Client | None = None
+        self._greetings: dict[str, Future[BackendName]] = {}
+        self._greet = _greeting()
+        self._answers: SimpleQueue[tuple[str, BackendName | BaseException]] = SimpleQueue()
+        self._admitted: dict[str, BackendName] = {}
+        self._refused: dict[str, str] = {}
+        self._called, self._deserted, self._manned = -_ROLL_SECONDS, False, False
+
+    # These two may wait, and Python 3.11's `cached_property` would make every pool wait with them.
+    @property
+    def backend(self) -> BackendName:
+        if self._backend is None:
+            self._backend = self._choice = self._find_backend()
+        return self._backend
+
+    @property
+    def client(self) -> Client:
+        if self._client is None:
+            self._client = self._connect()
+            self.enter_context(self._client)
+        return self._client
+
+    def _find_backend(self) -> BackendName:
+        """A scheduler's workers are asked. For "auto", one with a GPU decides it."""
+        if not self._scheduler:
+            return local_backend(self._choice, self._workers)
+        self.wait_for_workers()
+        found: BackendName = "gpu" if "gpu" in self._admitted.values() else "cpu"
+        for worker in [w for w, backend in self._admitted.items() if backend != found]:
+            self._refuse(worker, "it has no GPU, and other workers do")
+        return found
+
+    def _connect(self) -> Client:
+        if not self._scheduler:
+            cluster = self.enter_context(local_cluster(self.backend, self._workers))
+            return Client(cluster, set_as_default=False)
+        security = read_certificates(self._certs) if self._certs else None
+        dask.config.set(CLIENT_CONFIG)
+        try:
+            return Client(
+                self._scheduler, timeout=_JOIN_SECONDS, set_as_default=False, security=security
+            )
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise ShotmillError(
+                f"no Dask scheduler can be joined at {self._scheduler}: {error}. Check the "
+                "address, and that certs names the scheduler's own certificates."
+            ) from None
+
+    def workers(self) -> list[str]:
+        """The addresses of those that are fit for work. Call it often: it notices `stopping`."""
+        if self.stopping.is_set():
+            raise Stopped
+        if time.monotonic() > self._called + _ROLL_SECONDS:
+            self._call_roll()
+        while not self._answers.empty():
+            worker, answer = self._answers.get()
+            if not self._greetings.pop(worker, None) or isinstance(answer, CancelledError):
+                continue  # it has left
+            if isinstance(answer, BaseException):
+                self._refuse(worker, str(answer))
+            else:
+                self._admitted[worker] = answer
+        self._manned |= bool(self._admitted)
+        if self._refused and not self._greetings and not self._manned:
+            worker, cause = next(iter(self._refused.items()))
+            raise ShotmillError(f"no worker can be used. The one at {worker}: {cause}")
+        return list(self._admitted)
+
+    def wait_for_workers(self, enough: int | None = None) -> list[str]:
+        """Wait for one worker, and a little for the others that are there. Unless the user chose a
+        number, no more than `enough` are started or returned."""
+        wanted = self._workers or enough
+        if self._client is None:
+            self._workers = wanted
+        patience = time.monotonic() + _JOIN_SECONDS
+        while not self.workers() or (self._greetings and time.monotonic() < patience):
+            time.sleep(_POLL_SECONDS)
+        return list(self._admitted)[:wanted]
+
+    def submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Future[Any]:
+        client = self.client
+        with self._reachable():
+            return client.submit(function, *arguments, pure=False, **options)
+
+    def deliver(self, future: Future[Any], inbox: SimpleQueue[Any], tag: object) -> None:
+        """Put `tag` and the future's result or exception in `inbox`, once there is one. Fetching
+        it in the caller's thread would block that for as long as the worker was frozen."""
+
+        async def fetch() -> None:
+            try:
+                inbox.put((tag, await self.client.gather(future, asynchronous=True)))
+            except Exception as error:
+                inbox.put((tag, error))
+
+        cast(Any, self.client.loop).add_callback(fetch)
+
+    def _call_roll(self) -> None:
+        client = self.client
+        with self._reachable():
+            present = client.nthreads()
+        self._called = time.monotonic()
+        for known in (self._greetings, self._admitted, self._refused):
+            for worker in known.keys() - present:
+                del known[worker]
+        for worker in present.keys() - {*self._greetings, *self._admitted, *self._refused}:
+            self._greetings[worker] = self.submit(
+                self._greet, self._choice, workers=[worker], priority=_FIRST
+            )
+            self.deliver(self._greetings[worker], self._answers, worker)
+        if not present and not self._deserted and self._scheduler:
+            self.notify(f"Waiting for a worker to join {self._scheduler}")
+        self._deserted = not present
+
+    def _refuse(self, worker: str, cause: str) -> None:
+        self._admitted.pop(worker, None)
+        self._refused[worker] = cause
+        self.notify(f"The worker at {worker} is refused: {cause}")
+
+    @contextmanager
+    def _reachable(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ClosedClientError, RuntimeError):
+            raise ShotmillError(
+                f"the Dask scheduler at {self._scheduler or 'this machine'} is gone. What was "
+                "finished is stored: run it again to resume."
+            ) from None
+
+
+@cache
+def _our_versions() -> dict[str, str]:
+    return {package: version(package) for package in _MATCHED_PACKAGES}
+
+
+def _greeting() -> Callable[[BackendChoice], BackendName]:
+    """A nested function is sent whole, so it runs whichever shotmill the worker has, or none."""
+    ours = _our_versions()
+
+    def greet(choice: BackendChoice) -> BackendName:
+        for package, wanted in ours.items():
+            if version(package) != wanted:
+                raise ValueError(
+                    f"it has {package} {version(package)}, and the run has {wanted}. Install the "
+                    "same version on both."
+                )
+        from shotmill.decoding.devices import choose_backend
+
+        return choose_backend(choice)
+
+    return greet

@@ -1,0 +1,177 @@
+"""What a Dask worker keeps for its whole life, and the task that uses it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import pickle
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from cachetools import LRUCache
+from distributed import Worker, WorkerPlugin, get_worker, secede
+
+from shotmill.decoding.devices import BackendName, cpu_name, device_answers, open_backend
+from shotmill.sampling.blocks import block_edges
+from shotmill.sampling.experiment import Batch, Experiment
+
+_CACHED_EDGES = 16_000_000
+_CACHED_POINTS = 32
+_LEAST_WORKSPACE_BYTES = 1 << 20
+_TUNE_AFTER_SECONDS, _TUNE_AFTER_SECONDS_PER_EDGE = 600.0, 3e-4
+
+T = TypeVar("T")
+_installing = threading.Lock()
+
+
+class DevicePlugin(WorkerPlugin):
+    """Holds a worker's backend, streams, memory pools and the models that it has compiled."""
+
+    def __init__(self, backend: BackendName) -> None:
+        self.name, self._backend_name = plugin_name(backend), backend
+
+    def setup(self, worker: Worker) -> None:
+        self._backend = open_backend(self._backend_name)
+        self._full_workspace = self._backend.workspace_bytes
+        self._loading = threading.Lock()
+        self._clock = SharedClock()
+        self._experiments: LRUCache[str, Experiment] = LRUCache(_CACHED_EDGES, _cache_share)
+        self._device, self._streams = cpu_name(), None
+        if self._backend_name == "gpu":
+            from shotmill.decoding.gpu.streams import Streams, device_name
+
+            self._device, self._streams = device_name(), Streams(self._backend.workspace_bytes)
+
+    def decode(self, point: str, job: bytes | None, start: int, stop: int) -> Batch | None:
+        """None if the point's pickled `Job` is needed, and was not sent."""
+        with self._loading:
+            if point not in self._experiments:
+                if job is None:
+                    return None
+                self._backend.workspace_bytes = self._full_workspace  # a shortage may have passed
+                load = partial(Experiment, pickle.loads(job), self._backend)
+                self._experiments[point] = self._persist(load)  # off the clock
+            experiment = self._experiments[point]
+        if self._streams:
+            secede()  # frees the worker's one thread, to start the next batch on another stream
+        with self._stream(), self._clock.measure() as seconds:
+            if is_abandoned():
+                return None
+            blocks = self._persist(partial(experiment.run, block_edges(start, stop)))
+        self._tune_when_due(experiment, seconds[0])
+        return Batch(start, stop, blocks, seconds[0], self._device)
+
+    def alone(self) -> AbstractContextManager[Any]:
+        """Wait for the running batches to end, and hold back the next."""
+        return self._streams.reserve() if self._streams else nullcontext()
+
+    def _persist(self, work: Callable[[], T]) -> T:
+        """When memory runs out, take fewer shots at a time. When the GPU faults, start afresh."""
+        backend = self._backend
+        while True:
+            try:
+                return work()
+            except MemoryError:
+                if backend.workspace_bytes < _LEAST_WORKSPACE_BYTES:
+                    backend.workspace_bytes = self._full_workspace  # that was not the cause
+                    raise
+                backend.workspace_bytes //= 2
+            except Exception:
+                if self._streams and not device_answers():
+                    logging.getLogger(__name__).exception("The GPU faulted. Restarting.")
+                    os._exit(1)  # nothing else mends a CUDA context. The nanny starts a new worker
+                raise
+
+    def _tune_when_due(self, experiment: Experiment, seconds: float) -> None:
+        """Tuning takes seconds, so only a point that has run far longer is tuned, and once."""
+        due = _TUNE_AFTER_SECONDS + experiment.num_edges * _TUNE_AFTER_SECONDS_PER_EDGE
+        with self._loading:
+            before, experiment.seconds = experiment.seconds, experiment.seconds + seconds
+            if before < due <= experiment.seconds:
+                with self.alone():
+                    experiment.tune()
+
+    def _stream(self) -> AbstractContextManager[Any]:
+        return self._streams.borrow() if self._streams else nullcontext()
+
+
+class SharedClock:
+    """Splits time evenly among the batches that overlap, so that theirs add up to the worker's."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running = 0
+        self._updated = self._share = 0.0
+
+    @contextmanager
+    def measure(self) -> Iterator[list[float]]:
+        """The list holds the block's seconds once it has ended."""
+        seconds: list[float] = []
+        start = self._advance(+1)
+        try:
+            yield seconds
+        finally:
+            seconds.append(self._advance(-1) - start)
+
+    def _advance(self, change: int) -> float:
+        with self._lock:
+            now = time.perf_counter()
+            if self._running:
+                self._share += (now - self._updated) / self._running
+            self._updated = now
+            self._running += change
+            return self._share
+
+
+def plugin_name(backend: BackendName) -> str:
+    return f"shotmill-{backend}"
+
+
+def device_plugin(backend: BackendName) -> DevicePlugin:
+    """A worker gets its plugin from its first task, and later runs find it warm. Registering it
+    with the scheduler would set it up on refused workers too, and wait for frozen ones."""
+    worker, name = get_worker(), plugin_name(backend)
+    with _installing:
+        if name not in worker.plugins:
+            adding = worker.plugin_add(plugin=DevicePlugin(backend), catch_errors=False)
+            try:
+                asyncio.run_coroutine_threadsafe(
+                    adding, cast(Any, worker.loop).asyncio_loop
+                ).result()
+            except Exception:
+                del worker.plugins[name]
+                raise
+    return cast(DevicePlugin, worker.plugins[name])
+
+
+def warm_up(backend: BackendName) -> None:
+    device_plugin(backend)
+
+
+def decode_batch(
+    backend: BackendName, point: str, job: bytes | None, start: int, stop: int
+) -> Batch | None:
+    return device_plugin(backend).decode(point, job, start, stop)
+
+
+def is_abandoned() -> bool:
+    """Whether the run that sent the calling task has ended or been cancelled."""
+    worker = get_worker()
+    task = worker.state.tasks.get(worker.get_current_task())
+    return task is None or task.state == "cancelled"
+
+
+def device_alone() -> AbstractContextManager[Any]:
+    """For a task that must not share its worker's GPU with a sweep's batches."""
+    plugin = get_worker().plugins.get(plugin_name("gpu"))
+    return cast(DevicePlugin, plugin).alone() if plugin else nullcontext()
+
+
+def _cache_share(experiment: Experiment) -> int:
+    """Any two fit, so that the end of one point can overlap the start of the next."""
+    return min(max(experiment.num_edges, _CACHED_EDGES // _CACHED_POINTS), _CACHED_EDGES // 2)

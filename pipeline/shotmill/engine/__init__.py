@@ -1,1 +1,0 @@
-"""Running a sweep: its spec, its cluster, and the batches between them."""

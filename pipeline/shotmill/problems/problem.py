@@ -1,0 +1,199 @@
+"""The single problems that a sweep's `[[problems]]` stand for.
+
+Stores keep these as JSON, so a new field needs a default.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from shotmill.errors import ShotmillError, located
+from shotmill.problems.circuit_text import read_circuit
+from shotmill.problems.codes import (
+    BICYCLE_CODES,
+    Code,
+    bicycle_circuit,
+    memory_circuit,
+)
+from shotmill.problems.css import Basis, CssNoise, css_circuit
+from shotmill.problems.labels import KNOWN, Value, name_labels, standard_names
+from shotmill.problems.model import FourthCoordinate, Model
+from shotmill.problems.noise import Noise, add_noise
+from shotmill.strict import Strict
+
+
+class _Problem(Strict):
+    given_labels: tuple[tuple[str, Value], ...] = ()
+    postselect: tuple[int, ...] | FourthCoordinate | None = None
+
+    @property
+    def name(self) -> str:
+        return self._title() + (" postselected" if self.postselect else "")
+
+    def labels(self) -> dict[str, Any]:
+        """Its settings, and the labels that it is given, outrank those in its file's name."""
+        implied, other_implied = standard_names(self._implied_labels())
+        given, other_given = standard_names(dict(self.given_labels))
+        others = other_implied | other_given
+        return {
+            "problem": self.name,
+            **implied,
+            **given,
+            **self._settings(),
+            "metadata": json.dumps(others, ensure_ascii=False) if others else "",
+        }
+
+    def check_labels(self) -> None:
+        settings = self._settings()
+        for name, value in standard_names(dict(self.given_labels))[0].items():
+            if settings.get(name, value) != value:
+                raise ShotmillError(
+                    f"labels has {name} = {value!r}, but the problem is built with "
+                    f"{settings[name]!r}. Remove that label."
+                )
+
+    def build(self) -> Model:
+        model = self._model()
+        if not self.postselect:
+            return model
+        with located(self._title()):
+            return model.postselect(self.postselect)
+
+    def _settings(self) -> dict[str, Any]:
+        """Those of its fields that are also labels."""
+        return self.model_dump(include=set(KNOWN), exclude_none=True)
+
+    def _title(self) -> str:
+        raise NotImplementedError
+
+    def _model(self) -> Model:
+        raise NotImplementedError
+
+    def _implied_labels(self) -> dict[str, Value]:
+        return {}
+
+
+class BuiltInProblem(_Problem):
+    code: Code
+    p: float
+    noise: Noise
+    distance: int
+    rounds: int
+    basis: Basis
+
+    def _title(self) -> str:
+        distance = "" if self.code in BICYCLE_CODES else f" d={self.distance}"
+        return _memory_title(f"{self.code}{distance}", self)
+
+    def _model(self) -> Model:
+        return Model.from_circuit(memory_circuit(**self._settings()))
+
+
+class BicycleProblem(_Problem):
+    ell: int
+    m: int
+    a: str
+    b: str
+    p: float
+    noise: Noise
+    rounds: int
+    basis: Basis
+
+    def _title(self) -> str:
+        return _memory_title(self._code(), self)
+
+    def _model(self) -> Model:
+        code = self.ell, self.m, self.a, self.b
+        return Model.from_circuit(bicycle_circuit(*code, **self._settings()))
+
+    def _implied_labels(self) -> dict[str, Value]:
+        return {"code": self._code()}
+
+    def _code(self) -> str:
+        return "".join(f"bb({self.ell},{self.m},{self.a},{self.b})".split())
+
+
+class CssProblem(_Problem):
+    hx: Path
+    hz: Path
+    stem: str
+    p: float
+    noise: CssNoise
+    rounds: int
+    basis: Basis
+
+    def _title(self) -> str:
+        return _memory_title(self.stem, self)
+
+    def _model(self) -> Model:
+        return Model.from_circuit(css_circuit(self.hx, self.hz, **self._settings()))
+
+    def _implied_labels(self) -> dict[str, Value]:
+        named = name_labels(self.hx.stem)
+        return named if "code" in standard_names(named)[0] else {**named, "code": self.stem}
+
+
+class MatrixProblem(_Problem):
+    checks: Path
+    observables: Path
+    priors: Path | None = None
+    stem: str
+    p: float | None = None
+
+    def _title(self) -> str:
+        return f"{self.stem} {self.priors.stem if self.priors else f'p={self.p}'}"
+
+    def _model(self) -> Model:
+        priors: Any = self.priors or self.p
+        return Model.from_matrices(self.checks, priors, self.observables)
+
+    def _implied_labels(self) -> dict[str, Value]:
+        return name_labels(self.checks.stem) | name_labels(self.priors.stem if self.priors else "")
+
+
+class FileProblem(_Problem):
+    path: Path
+    stem: str
+    p: float | None = None
+    noise: Noise | None = None
+
+    def _title(self) -> str:
+        return f"{self.stem} {self.noise} p={self.p}" if self.noise else self.stem
+
+    def _model(self) -> Model:
+        suffix = self.path.suffix.lower()
+        if suffix == ".dem" and self.p is None:
+            return Model.from_dem(self.path)
+        with located(self.path):
+            if suffix == ".dem":
+                raise ShotmillError("noise can be added only to a circuit. Leave noise and p out.")
+            if suffix != ".stim":
+                raise ShotmillError(
+                    "files takes only .stim and .dem. Give matrices as hx and hz, or as checks "
+                    "and observables."
+                )
+            circuit = read_circuit(self.path)
+            if self.noise and self.p is not None:
+                circuit = add_noise(circuit, self.p, noise=self.noise)
+            return Model.from_circuit(circuit)
+
+    def _implied_labels(self) -> dict[str, Value]:
+        return name_labels(self.path.stem)
+
+
+def _memory_title(code: str, memory: BuiltInProblem | BicycleProblem | CssProblem) -> str:
+    noise = "" if memory.noise == "uniform" else f" {memory.noise}"
+    return f"{code} r={memory.rounds} {memory.basis}{noise} p={memory.p}"
+
+
+Problem = BuiltInProblem | BicycleProblem | CssProblem | MatrixProblem | FileProblem
+
+
+def problem_from_json(text: str) -> Problem:
+    fields = json.loads(text)
+    if "name" in fields:  # what version 0.1 called a file's stem
+        fields["stem"] = fields.pop("name")
+    problem: Problem = TypeAdapter(Problem).validate_python(fields)
+    return problem

@@ -1,1 +1,0 @@
-"""The Zarr store, and the datasets read from it."""

@@ -1,0 +1,1 @@
+"""Drawing shots, counting what a decoder makes of them, and drawing them again."""

@@ -1,0 +1,116 @@
+"""Sampler, decoder and tally in a row on one device. Only counts come out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shotmill.decoding import bits
+from shotmill.decoding.backend import Backend
+from shotmill.decoding.bits import Array, joined
+from shotmill.decoding.chain import Begun, Recipe
+from shotmill.decoding.settings import Settings, Sinter
+from shotmill.decoding.stages.baseline import BaselineRecipe
+from shotmill.decoding.stages.propagation import parts
+from shotmill.problems.model import Model
+from shotmill.sampling.shots import ShotSource, shot_source, split_row
+from shotmill.sampling.tally import OBSERVABLE_ERRORS
+
+FAILED_SHOTS_KEPT = 100
+_HELD_SHARE = 0.2  # of the workspace, for shots that wait for the later stages
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a worker is sent for a point. It discards shots that fire a `postselected` detector."""
+
+    source: ShotSource
+    recipe: Recipe | BaselineRecipe
+    postselected: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, model: Model, settings: Settings | Sinter, seed: int) -> Job:
+        source, postselected = shot_source(model, seed), model.postselected.tolist()
+        if isinstance(settings, Sinter):
+            return cls(source, BaselineRecipe.of(model, settings), postselected)
+        return cls(source, Recipe.of(model, settings), postselected)
+
+
+class BlockCounts(NamedTuple):
+    counts: NDArray[np.int64]  # a row a block, in the columns of `shotmill.sampling.tally`
+    failed_shots: NDArray[np.int64]  # the indices of the first errors
+
+
+class Batch(NamedTuple):
+    """What a worker made of the shots from `start` up to `stop`."""
+
+    start: int
+    stop: int
+    blocks: BlockCounts
+    seconds: float
+    device: str
+
+
+class Experiment:
+    def __init__(self, job: Job, backend: Backend) -> None:
+        self._backend, self._recipe = backend, job.recipe
+        self._sample = job.source.sampler(backend)
+        self._postselected = None  # or a row of words, with those detectors' bits set
+        if job.postselected:
+            mask = np.isin(np.arange(job.recipe.num_detectors), job.postselected)
+            self._postselected = backend.xp.asarray(bits.pack(mask[None]))
+        self._build()
+        self.num_edges = job.recipe.num_edges
+        self.seconds = 0.0  # for its user to keep: how long it has run
+
+    def tune(self) -> None:
+        """Try launch shapes, and go on with the quickest. The counts stay the same."""
+        if isinstance(self._recipe, Recipe) and self._recipe.tune(self._backend, self._sample):
+            self._build()
+
+    def _build(self) -> None:
+        """Decoding no shots compiles every kernel, and waits for the tables to reach the device."""
+        self._chain = self._recipe.build(self._backend)
+        self.run(np.zeros(2, np.int64))
+
+    def run(self, bounds: NDArray[np.int64]) -> BlockCounts:
+        """Count the blocks of shots that lie between neighbouring `bounds`."""
+        backend, first = self._backend, int(bounds[0])
+        width = OBSERVABLE_ERRORS + self._recipe.num_observables
+        counts = backend.xp.zeros((len(bounds) - 1, width), np.int64)
+        failed_shots = np.empty(0, np.int64)
+        for shots, begun, truth, kept in self._begin(first, int(bounds[-1])):
+            within = backend.xp.asarray(np.clip(bounds - shots.start, 0, len(shots)))
+            if kept is not None:
+                within = backend.xp.searchsorted(kept, within)
+            failed = backend.tally(*self._chain.finish(begun), truth, within, counts)
+            if room := FAILED_SHOTS_KEPT - len(failed_shots):
+                rows = backend.xp.flatnonzero(failed)[:room]
+                found = backend.to_host(rows if kept is None else kept[rows])
+                failed_shots = np.append(failed_shots, shots.start + found)
+            del begun, truth, kept, failed  # the next shots reuse their memory
+        return BlockCounts(backend.to_host(counts).copy(), failed_shots)
+
+    def _begin(self, first: int, last: int) -> Iterator[tuple[range, list[Begun], Array, Array]]:
+        """Runs of shots that have been through the first stage, as long as memory allows; their
+        true observables; and, with postselection, which of the run's shots were kept."""
+        backend, start = self._backend, first
+        begun, truths, kept = [], [], []
+        for part in parts(last - first, self._chain.shot_bytes, backend):
+            at, stop = first + part.start, first + part.stop
+            events, truth = split_row(self._sample(at, stop - at), self._recipe.num_detectors)
+            if self._postselected is not None:
+                rows = backend.xp.flatnonzero(~(events & self._postselected).any(axis=1))
+                events, truth = events[rows], truth[rows]
+                kept.append(rows + (at - start))
+            begun.append(self._chain.begin(events))
+            truths.append(truth.copy())
+            del events, truth
+            held = sum(each.nbytes for each in (*begun, *truths, *kept))
+            if stop == last or held > backend.workspace_bytes * _HELD_SHARE:
+                yield range(start, stop), begun, joined(truths), joined(kept) if kept else None
+                start, begun, truths, kept = stop, [], [], []

@@ -1,0 +1,97 @@
+"""Turning the indices of a point's shots back into faults and detection events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from shotmill.decoding import bits
+from shotmill.decoding.cpu.backend import CpuBackend
+from shotmill.decoding.cpu.shots import hit_faults
+from shotmill.decoding.settings import Settings, Sinter, settings_from_json
+from shotmill.errors import ShotmillError
+from shotmill.problems.model import Model
+from shotmill.problems.problem import problem_from_json
+from shotmill.sampling.shots import FaultTables, row_words, shot_source, split_row
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Some shots of a point, a row each.
+
+    Attributes:
+        shots: int64. Their indices.
+        faults: bool (shots, faults). None where shots are drawn from the circuit, not the model.
+        events: bool (shots, detectors).
+        observables: bool (shots, observables). The true flips.
+        discarded: bool (shots,). Whether postselection threw the shot away.
+        model: The point's model, whose columns `faults` refers to.
+        settings: The point's decoder. `Decoder(model, settings)` makes the same mistakes again.
+    """
+
+    shots: NDArray[np.int64]
+    faults: NDArray[np.bool_] | None
+    events: NDArray[np.bool_]
+    observables: NDArray[np.bool_]
+    model: Model
+    settings: Settings | Sinter
+
+    @property
+    def discarded(self) -> NDArray[np.bool_]:
+        return np.asarray(self.events[:, self.model.postselected].any(axis=1))
+
+
+def replay(
+    point: xr.Dataset, shots: Sequence[int] | None = None, *, model: Model | None = None
+) -> Replay:
+    """Draw shots of a point again. This needs no GPU, wherever they were first drawn.
+
+    Args:
+        point: One point of a dataset, such as `ds.sel(p=0.003, decoder="relay")`.
+        shots: Their indices. The default is the point's first failed shots.
+        model: The point's model, if its file is no longer where it was. It must be
+            postselected as the point's was.
+    """
+    if point.id.size != 1:
+        raise ShotmillError(f"replay takes one point, and this is {point.id.size}. Select one.")
+    if not isinstance(point.source.item(), str):
+        raise ShotmillError(
+            "replay needs a point of a store. A CSV does not say how to draw shots."
+        )
+    problem = problem_from_json(point.source.item())
+    model = model or problem.build()
+    if model.fingerprint != point.model.item():
+        raise ShotmillError(
+            f"this is not the model that the shots of {problem.name} were drawn from. Pass that "
+            "one as model=, made with the version of Stim that attrs['runs'] records."
+        )
+    failed = point.failed_shots.values
+    indices = np.asarray(failed[failed >= 0] if shots is None else shots, np.int64)
+    if indices.ndim != 1 or (indices < 0).any():
+        raise ShotmillError(f"shots is {shots}, but must be a list of indices from 0 up")
+
+    source = shot_source(model, int(point.seed.item()))
+    sample = source.sampler(CpuBackend())
+    rows = np.empty(
+        (len(indices), row_words(model.num_detectors, model.num_observables)), np.uint32
+    )
+    for row, index in enumerate(indices.tolist()):
+        rows[row] = sample(index, 1)
+    events, observables = split_row(rows, model.num_detectors)
+    return Replay(
+        indices,
+        _faults(model, source, indices) if isinstance(source, FaultTables) else None,
+        bits.unpack(events, model.num_detectors),
+        bits.unpack(observables, model.num_observables),
+        model,
+        settings_from_json(point.settings.item()),
+    )
+
+
+def _faults(model: Model, tables: FaultTables, shots: NDArray[np.int64]) -> NDArray[np.bool_]:
+    faults, uncertain = np.tile(model.likely, (len(shots), 1)), np.flatnonzero(model.doubt)
+    for row, shot in zip(faults, shots.tolist(), strict=True):
+        np.logical_xor.at(row, uncertain[hit_faults(tables, shot)], True)
+    return faults

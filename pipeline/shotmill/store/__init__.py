@@ -1,0 +1,1 @@
+"""The Zarr stores of sweeps and studies."""

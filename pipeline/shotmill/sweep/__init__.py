@@ -1,0 +1,1 @@
+"""Sweeps: the spec, the points that it stands for, and the run that decodes them."""

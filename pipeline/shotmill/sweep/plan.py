@@ -1,0 +1,174 @@
+"""From a sweep to its points. Whatever is wrong with it is found here, before any writing."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from cachetools import LRUCache
+
+from shotmill.decoding.default import for_model
+from shotmill.decoding.description import (
+    check_decodable,
+    decoder_labels,
+    hard_shot_work,
+    identifying_fields,
+)
+from shotmill.decoding.devices import BackendName, with_precision
+from shotmill.decoding.settings import Auto, Settings, Sinter, settings_from_json
+from shotmill.decoding.stages.baseline import BaselineRecipe
+from shotmill.errors import ShotmillError, located
+from shotmill.problems.model import Model
+from shotmill.problems.problem import Problem
+from shotmill.sampling.experiment import Job
+from shotmill.store import schema
+from shotmill.store.sweeps import Contents
+from shotmill.sweep.problems import list_problems
+from shotmill.sweep.spec import Sweep
+from shotmill.sweep.totals import PointTotals, counter_names
+
+# Raise this whenever a change alters which shots are drawn or how any of them is decoded.
+ALGORITHM_REVISION = 1
+
+_MODEL_CACHE_EDGES = 30_000_000
+
+
+@dataclass(frozen=True)
+class Point:
+    """One problem with one decoder. `settings` has its precisions resolved."""
+
+    id: str
+    problem: Problem
+    settings: Settings | Sinter
+    labels: Mapping[str, Any]
+    work: float  # the edge updates of a hard shot; infinite if that cannot be told
+
+    @property
+    def name(self) -> str:
+        return f"{self.labels['problem']}, {self.labels['decoder']}"
+
+    @property
+    def counters(self) -> list[str]:
+        return counter_names(self.settings, self.labels["num_observables"])
+
+
+class ModelCache(LRUCache[Problem, Model]):
+    """Builds a problem's model when it is looked up."""
+
+    def __init__(self) -> None:
+        most = _MODEL_CACHE_EDGES
+        super().__init__(most, lambda model: min(model.checks.nnz + 1000, most))
+
+    def __missing__(self, problem: Problem) -> Model:
+        self[problem] = model = problem.build()
+        return model
+
+
+class Plan:
+    """A sweep's points, as they are to be decoded on `backend` and added to `stored`."""
+
+    def __init__(
+        self, sweep: Sweep, backend: BackendName, stored: Contents, models: ModelCache | None = None
+    ) -> None:
+        self.sweep, self.backend, self._stored = sweep, backend, stored
+        self._requests = {request: row for row, request in enumerate(stored.labels["request"])}
+        self._models = ModelCache() if models is None else models
+        for index, settings in enumerate(sweep.decoders):
+            with located(f"decoders[{index}].precision"):
+                if not isinstance(settings, Auto):
+                    with_precision(settings, backend)
+
+        points: dict[str, Point] = {}
+        for problem, field in list_problems(sweep).items():
+            with located(field):
+                model = self._checked_model(problem)
+            for index, settings in enumerate(sweep.decoders):
+                with located(f"decoders[{index}], on {problem.name}"):
+                    point = self._point(problem, model, settings)
+                    if (twin := points.setdefault(point.id, point)) is not point:
+                        raise ShotmillError(
+                            f"has the same model and settings as ({twin.name}), so it would "
+                            "count the same shots again. Remove one of them."
+                        )
+        self.points = list(points.values())
+
+    def job(self, point: Point) -> Job:
+        model = self._models[point.problem]
+        if model.fingerprint != point.labels["model"]:
+            raise ShotmillError(f"{point.problem.name} changed during the run. Run it again.")
+        return Job.of(model, point.settings, self.sweep.seed)
+
+    def ledger(self, point: Point, stored: Contents) -> PointTotals:
+        counts = stored.counts_of(point.id)
+        stop = self.sweep.stop.after(counts.get(schema.MICROSECONDS.name, 0) / 1e6)
+        return PointTotals(stop, point.settings, point.labels["num_observables"], counts)
+
+    def _checked_model(self, problem: Problem) -> Model:
+        model, stop = self._models[problem], self.sweep.stop
+        if not model.num_observables:
+            raise ShotmillError(
+                f"{problem.name} has no observables, so no shot could be an error. Add one."
+            )
+        if (
+            not model.observables.nnz
+            and stop.max_errors
+            and not (stop.max_shots or stop.max_seconds)
+        ):
+            raise ShotmillError(
+                f"no fault of {problem.name} flips an observable, so max_errors would never be "
+                "reached. Add noise, or set stop.max_shots."
+            )
+        return model
+
+    def _point(self, problem: Problem, model: Model, given: Auto | Settings | Sinter) -> Point:
+        asked: Settings | Sinter = for_model(given, model)
+        fingerprints = [model.fingerprint]
+        if isinstance(asked, Sinter):
+            baseline = BaselineRecipe.of(model, asked)
+            baseline.compile()
+            fingerprints.append(baseline.fingerprint)
+        check_decodable(asked, model)
+        request = _identity(fingerprints, asked, self.sweep.seed)
+        settings = self._resumed(request, model) or with_precision(asked, self.backend)
+        settings = settings.model_copy(update={"name": asked.name})
+        identity = _identity(fingerprints, settings, self.sweep.seed)
+        labels = {
+            **problem.labels(),
+            **decoder_labels(settings, automatic=isinstance(given, Auto)),
+            "seed": self.sweep.seed,
+            "id": identity,
+            "request": request if request != identity else None,
+            "model": model.fingerprint,
+            "settings": settings.model_dump_json(),
+            "source": problem.model_dump_json(),
+            "num_observables": model.num_observables,
+            "failed": "",
+        }
+        return Point(identity, problem, settings, labels, hard_shot_work(settings, model))
+
+    def _resumed(self, request: str, model: Model) -> Settings | Sinter | None:
+        """What "auto" came to when this point was begun, perhaps on another backend."""
+        if request not in self._requests:
+            return None
+        row, labels = self._requests[request], self._stored.labels
+        settings = settings_from_json(labels["settings"][row])
+        counts = self._stored.counts_of(labels["id"][row])
+        if not counts["shots"]:
+            return None
+        try:
+            return with_precision(settings, self.backend)
+        except ShotmillError as error:
+            if PointTotals(self.sweep.stop, settings, model.num_observables, counts).finished:
+                return settings
+            raise ShotmillError(
+                f"{self._stored.path} has begun this point in another precision, and {error} "
+                "That starts a new point."
+            ) from None
+
+
+def _identity(fingerprints: list[str], settings: Settings | Sinter, seed: int) -> str:
+    facts = [ALGORITHM_REVISION, fingerprints, seed, settings.kind, identifying_fields(settings)]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()

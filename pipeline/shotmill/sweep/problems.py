@@ -1,0 +1,64 @@
+"""Expanding a sweep's `[[problems]]` entries into single problems."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+from shotmill.bit_matrices import check_limit
+from shotmill.errors import located
+from shotmill.problems.codes import code_distance
+from shotmill.problems.problem import (
+    BicycleProblem,
+    BuiltInProblem,
+    CssProblem,
+    FileProblem,
+    MatrixProblem,
+    Problem,
+)
+from shotmill.problems.sources import Bicycle, BuiltIn, Css, Files, Matrices, Source
+from shotmill.sweep.spec import MAX_POINTS, Sweep
+
+
+def list_problems(sweep: Sweep) -> dict[Problem, str]:
+    """Each problem once, with the field of the sweep that first names it."""
+    entries = sweep.within(Path()).problems
+    size = sum(entry.size for entry in entries)
+    check_limit(size, MAX_POINTS, "problems once its patterns are expanded")
+    paths = {Path(path) for entry in entries for path in entry.named_paths()}
+    uses = Counter(path.stem for path in paths)
+    stems = {path: path.stem if uses[path.stem] == 1 else str(path) for path in paths}
+
+    found: dict[Problem, str] = {}
+    for index, entry in enumerate(entries):
+        with located(field := f"problems[{index}]"):
+            for problem in _problems(entry, stems):
+                problem.check_labels()
+                found.setdefault(problem, field)
+    return found
+
+
+def _problems(entry: Source, stems: dict[Path, str]) -> Iterator[Problem]:
+    """`stems` tell files apart: a file's stem, or its whole path if another file has that stem."""
+    shared = entry.model_dump(exclude={"labels", *entry.axes})
+    shared["given_labels"] = tuple(entry.labels.items())
+    for values in product(*entry.grid.values()):
+        fields = shared | dict(zip(entry.grid, values, strict=True))
+        match entry:
+            case BuiltIn():
+                distance = code_distance(fields["code"], fields.get("distance"))
+                fields = {"rounds": distance, "distance": distance} | fields
+                yield BuiltInProblem(**fields)
+            case Bicycle():
+                yield BicycleProblem(**fields)
+            case Css():
+                if fields["noise"] == "code_capacity":
+                    fields["rounds"] = 1
+                yield CssProblem(**fields, stem=stems[Path(entry.hx)])
+            case Matrices():
+                yield MatrixProblem(**fields, stem=stems[Path(entry.checks)])
+            case Files():
+                if entry.p:
+                    fields.setdefault("noise", "uniform")
+                path = Path(fields.pop("files"))
+                yield FileProblem(**fields, path=path, stem=stems[path])

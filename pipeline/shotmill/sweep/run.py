@@ -1,0 +1,210 @@
+"""A sweep under way: batches go out to the workers, and counts come back into the store."""
+
+from __future__ import annotations
+
+import pickle
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
+
+from shotmill.cluster.dispatch import Dispatcher
+from shotmill.cluster.pool import WorkerPool
+from shotmill.decoding.devices import BackendChoice
+from shotmill.errors import ShotmillError, located
+from shotmill.formats.text_files import FilePath
+from shotmill.store.sweeps import Contents, Store, writing
+from shotmill.sweep.batch_sizes import BatchSizer
+from shotmill.sweep.plan import ModelCache, Plan, Point
+from shotmill.sweep.spec import Sweep
+from shotmill.sweep.versions import installed_versions
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_WAIT_SECONDS = 0.1
+
+
+class Status(NamedTuple):
+    """Where a point stands. Its speed and time left are None until they can be estimated."""
+
+    point: Point
+    shots: int
+    errors: int
+    discards: int
+    seconds: float
+    finished: bool
+    shots_per_second: float | None
+    seconds_left: float | None
+    failure: str | None  # why it was given up
+
+
+class Run:
+    """Get one from `open_run`. It works only while one of its methods is being called."""
+
+    def __init__(self, plan: Plan, store: Store, pool: WorkerPool) -> None:
+        self.plan, self.path, self.pool = plan, store.path, pool
+        self._store, self._points = store, {point.id: point for point in plan.points}
+        self._ledgers = {point.id: plan.ledger(point, store) for point in plan.points}
+        self._paces = {
+            identity: BatchSizer(ledger, plan.backend, self._points[identity].work)
+            for identity, ledger in self._ledgers.items()
+            if not ledger.finished
+        }
+        self._failures: dict[str, str] = {}
+        job = lru_cache(maxsize=4)(lambda identity: pickle.dumps(plan.job(self._points[identity])))
+        self._dispatcher = Dispatcher(pool, job)
+        self._record()
+
+    def begin(self, is_ready: Callable[[], bool] = lambda: True) -> None:
+        """Send out the first batches, and work on while the caller gets ready."""
+        if self._paces:
+            self.pool.wait_for_workers()
+            self._hand_out(self._paces)
+        while self._paces and not is_ready():
+            self._step(self._paces)
+
+    def finish(self, point: Point) -> Status:
+        """Work until this point has reached a limit, or failed. Workers that it has no use for go
+        on to later points meanwhile."""
+        while point.id in self._paces:
+            self._step(self._paces)
+        return self.status(point)
+
+    def finish_all(self) -> None:
+        for point in self.plan.points:
+            self.finish(point)
+
+    def spend(self, point: Point, seconds: float) -> Status:
+        """Give every worker to this point for a while, and then wait for its batches."""
+        until = time.monotonic() + seconds
+        while point.id in self._paces and time.monotonic() < until:
+            self._step([point.id])
+        while self._dispatcher.is_waiting_for(point.id):
+            self._step([])
+        return self.status(point)
+
+    def abandon(self) -> None:
+        """Take back the batches that are out, which frees the workers."""
+        self._dispatcher.recall()
+
+    def status(self, point: Point) -> Status:
+        ledger, pace = self._ledgers[point.id], self._paces.get(point.id)
+        speed = left = None
+        if pace and pace.speed and (workers := self._dispatcher.worker_count):
+            speed = pace.speed * workers
+            left = pace.shots_left() / speed
+        failure = self._failures.get(point.id)
+        totals = ledger.shots, ledger.errors, ledger.discards, ledger.seconds
+        return Status(point, *totals, pace is None, speed, left, failure)
+
+    def raise_failures(self) -> None:
+        for identity, cause in self._failures.items():
+            raise ShotmillError(
+                f"{len(self._failures):,} of {len(self._points):,} points failed, and are marked "
+                f"so in {self.path}. The first is ({self._points[identity].name}): {cause}"
+            )
+
+    def _step(self, wanted: Collection[str]) -> None:
+        self._hand_out(wanted)
+        changed = set()
+        for identity, answer in self._dispatcher.collect(_WAIT_SECONDS):
+            if identity not in self._paces:
+                continue
+            if isinstance(answer, str):
+                self._store.mark_failed(identity, answer)
+                self._failures[identity] = answer
+                self._end(identity)
+                continue
+            if answer.device not in (devices := self._store.runs[-1]["devices"]):
+                devices.append(answer.device)
+                self._store.save_runs()
+            self._paces[identity].observe(answer)
+            if self._ledgers[identity].add(answer):
+                changed.add(identity)
+        self._store.commit({identity: self._ledgers[identity].counts() for identity in changed})
+        for identity in changed:
+            if self._ledgers[identity].finished:
+                self._end(identity)
+
+    def _end(self, identity: str) -> None:
+        self._paces.pop(identity, None)
+        self._dispatcher.forget(identity)
+
+    def _hand_out(self, wanted: Collection[str]) -> None:
+        """Earlier points first, so that few models are in use at a time."""
+        openings, workers = deque(self._dispatcher.openings()), self._dispatcher.worker_count
+        for identity in wanted:
+            while openings and (shots := self._paces[identity].take(workers, len(wanted))):
+                self._dispatcher.submit(openings.popleft(), identity, *shots)
+            if not openings:
+                return
+
+    def _record(self) -> None:
+        points = self.plan.points
+        counters = chain.from_iterable(point.counters for point in points)
+        self._store.declare([point.labels for point in points], counters)
+        self._store.runs.append(
+            {
+                "started": datetime.now(UTC).isoformat(timespec="seconds"),
+                "spec": self.plan.sweep.model_dump(mode="json"),
+                "versions": installed_versions(),
+                "backend": self.plan.backend,
+                "devices": [],
+            }
+        )
+        self._store.save_runs()
+
+
+@contextmanager
+def open_run(
+    sweep: Sweep | FilePath,
+    out: FilePath,
+    pool: WorkerPool,
+    *,
+    on_planned: Callable[[], object] = lambda: None,
+    models: ModelCache | None = None,
+) -> Iterator[Run]:
+    """Check a sweep; then, and only if all is well, lock its store.
+
+    `on_planned` is called between the two, for whatever else should start then.
+    """
+    where = nullcontext() if isinstance(sweep, Sweep) else located(sweep)
+    sweep = sweep if isinstance(sweep, Sweep) else Sweep.from_file(sweep)
+    stored, backend = Contents(out), pool.backend
+    with where:
+        plan = Plan(sweep, backend, stored, models)
+    on_planned()
+    with writing(out, max(len(point.counters) for point in plan.points)) as store:
+        yield Run(plan, store, pool)
+
+
+def collect(
+    sweep: Sweep | FilePath,
+    out: FilePath,
+    *,
+    backend: BackendChoice = "auto",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    certs: FilePath | None = None,
+) -> xr.Dataset:
+    """Run or resume a sweep, without Prefect, and return everything in its store.
+
+    Args:
+        sweep: A `Sweep`, a TOML file, or the name of a packaged example.
+        out: The Zarr store. It is made if need be, and only missing shots are added.
+        backend: "gpu", "cpu", or "auto" for GPUs if there are any.
+        workers: How many processes to start. The default is one for each GPU or core.
+        scheduler: The address of a Dask scheduler to use, in place of starting any.
+        certs: The folder that holds that scheduler's certificates.
+    """
+    from shotmill.analysis.dataset import load  # a run has no need of xarray
+
+    with WorkerPool(backend, workers, scheduler, certs) as pool, open_run(sweep, out, pool) as run:
+        run.finish_all()
+        run.raise_failures()
+    return load(out)

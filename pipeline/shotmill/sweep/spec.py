@@ -1,0 +1,118 @@
+"""The sweep: one model for the TOML file, the Python argument and the Prefect form."""
+
+from __future__ import annotations
+
+import tomllib
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Self, TypeVar
+
+from pydantic import (
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from shotmill.decoding.settings import Auto, Settings, Sinter, Tagged
+from shotmill.errors import ShotmillError, located
+from shotmill.formats.text_files import FilePath, parse_file
+from shotmill.problems.sources import Problems
+from shotmill.strict import Count, OneOrMore, Strict, explain
+
+MAX_POINTS = 100_000
+MAX_SHOTS = 2**62
+
+S = TypeVar("S", bound=Strict)
+
+
+class Stop(Strict):
+    """Limits on each point's totals. The first one reached ends the point."""
+
+    max_errors: Annotated[Count, Field(ge=1)] | None = Field(
+        default=None, description="End with the block of shots that reaches this many errors."
+    )
+    max_shots: Annotated[Count, Field(ge=1, le=MAX_SHOTS)] | None = Field(
+        default=None, description="End at exactly this many shots."
+    )
+    max_seconds: Annotated[float, Field(gt=0)] | None = Field(
+        default=None, description="End after this much decoding time, added up over the workers."
+    )
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if self.max_errors is None and self.max_shots is None and self.max_seconds is None:
+            raise ValueError("needs a limit. Set max_errors, max_shots or max_seconds.")
+        return self
+
+    def after(self, seconds: float) -> Stop:
+        """The limits on the totals of a point that earlier runs have spent `seconds` on."""
+        return self
+
+
+class Sweep(Strict):
+    """Every problem with every decoder, until a limit is reached."""
+
+    seed: Annotated[Count, Field(ge=0, lt=2**63)] = Field(
+        default=0, description="With a problem's model, decides which shots are drawn."
+    )
+    stop: Stop
+    problems: OneOrMore[Problems] = Field(description="What to draw shots from.")
+    decoders: OneOrMore[Tagged[Auto | Settings | Sinter]] = Field(
+        default=(Auto(),), description="Each meets the same shots of each problem."
+    )
+
+    @model_validator(mode="after")
+    def _not_too_large(self) -> Self:
+        points = len(self.decoders) * sum(problems.size for problems in self.problems)
+        if points > MAX_POINTS:
+            raise ValueError(f"has {points:,} points, and the limit is {MAX_POINTS:,}. Split it.")
+        return self
+
+    @classmethod
+    def from_file(cls, path: FilePath) -> Self:
+        """Read a TOML file, or the packaged example of that name. File patterns are resolved."""
+        with located(path):
+            if not Path(path).is_file():
+                path = _example(str(path))
+            return read_toml(path, cls).within(Path(path).parent)
+
+    def within(self, folder: Path) -> Self:
+        """The same sweep, with its patterns expanded and its paths made absolute from `folder`."""
+        problems = []
+        for index, entry in enumerate(self.problems):
+            with located(f"problems[{index}]"):
+                problems.append(entry.within(folder))
+        return self.model_copy(update={"problems": tuple(problems)})
+
+
+class OpenStop(Stop):
+    """Limits on each point, all of them optional. `max_seconds` is for each run."""
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        return self
+
+    def after(self, seconds: float) -> Stop:
+        total = self.max_seconds and self.max_seconds + seconds
+        return self.model_copy(update={"max_seconds": total})
+
+
+class OpenSweep(Sweep):
+    """A sweep that a time budget ends, so that it needs no limit of its own."""
+
+    stop: OpenStop = OpenStop()
+
+
+def read_toml(path: FilePath, kind: type[S]) -> S:
+    data = parse_file(path, tomllib.loads, "valid TOML")
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        raise ShotmillError(explain(error, data)) from None
+
+
+def _example(name: str) -> Path:
+    examples = {p.stem: p for p in sorted(Path(str(files("shotmill") / "examples")).glob("*.toml"))}
+    if name not in examples:
+        raise ShotmillError(f"is not a file, nor one of the examples ({', '.join(examples)})")
+    return examples[name]
