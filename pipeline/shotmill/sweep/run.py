@@ -41,6 +41,7 @@ class Status(NamedTuple):
     shots_per_second: float | None
     seconds_left: float | None
     failure: str | None  # why it was given up
+    started: bool = False  # whether its first batch of this run has gone out
 
 
 class Run:
@@ -56,6 +57,7 @@ class Run:
             if not ledger.finished
         }
         self._failures: dict[str, str] = {}
+        self._started: set[str] = set()
         job = lru_cache(maxsize=4)(lambda identity: pickle.dumps(plan.job(self._points[identity])))
         self._dispatcher = Dispatcher(pool, job)
         self._record()
@@ -66,6 +68,12 @@ class Run:
             self.pool.wait_for_workers()
             self._hand_out(self._paces)
         while self._paces and not is_ready():
+            self._step(self._paces)
+
+    def step(self) -> None:
+        """Do one round of work on all unfinished points: send batches to the workers that have
+        room, wait up to a tenth of a second for answers, and store them."""
+        if self._paces:
             self._step(self._paces)
 
     def finish(self, point: Point) -> Status:
@@ -100,7 +108,7 @@ class Run:
             left = pace.shots_left() / speed
         failure = self._failures.get(point.id)
         totals = ledger.shots, ledger.errors, ledger.discards, ledger.seconds
-        return Status(point, *totals, pace is None, speed, left, failure)
+        return Status(point, *totals, pace is None, speed, left, failure, point.id in self._started)
 
     def raise_failures(self) -> None:
         for identity, cause in self._failures.items():
@@ -141,6 +149,7 @@ class Run:
         for identity in wanted:
             while openings and (shots := self._paces[identity].take(workers, len(wanted))):
                 self._dispatcher.submit(openings.popleft(), identity, *shots)
+                self._started.add(identity)
             if not openings:
                 return
 
