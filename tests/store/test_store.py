@@ -77,6 +77,6 @@ def test_what_is_not_a_store_is_left_alone(tmp_path):
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
 def test_a_newer_format_is_refused(tmp_path):
     grow(tmp_path, 1)
-    zarr.open_group(tmp_path).attrs["shotmill_format"] = 2
+    zarr.open_group(tmp_path).attrs["shotmill_format"] = 3
     with pytest.raises(ShotmillError, match="Upgrade shotmill"):
         load(tmp_path)

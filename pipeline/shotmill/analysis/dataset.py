@@ -96,6 +96,7 @@ def _assemble(
     dataset["seconds"] = (dataset.microseconds / 1e6).assign_attrs(dataset.microseconds.attrs)
 
     columns = {label.name: _column(label, labels[label.name]) for label in schema.LABELS}
+    columns["superseded"] = np.array([flag == 1 for flag in labels["superseded"]], np.bool_)
     columns |= _expanded(labels["metadata"])
     return with_labels(dataset.drop_vars("microseconds"), pd.DataFrame(columns))
 

@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_KEY = "shotmill_format"
+CHECKSUM_KEY = "shotmill_checksum"
 STUDY_KEY = "shotmill_study"  # only a study's store has it
 HISTORY_KEY = "shotmill_history"  # and only a history of a study has this too
 
@@ -40,6 +41,7 @@ LABELS = (
     Label("rounds", "integer", "rounds of syndrome measurement"),
     Label("basis", "text", "the memory's basis"),
     Label("seed", "seed", "with the model, decides which shots are drawn"),
+    Label("superseded", "flag", "whether a later point has replaced it under the same labels"),
     Label("decoder", "text", "the decoder's name"),
     Label("kind", "text", "the decoder's kind"),
     Label("detectors", "text", "which detectors are decoded"),

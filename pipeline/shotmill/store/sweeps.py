@@ -44,7 +44,7 @@ def open_group(path: FilePath) -> zarr.Group:
     except (OSError, ValueError, KeyError):
         cause = "is not a shotmill store" if Path(path).exists() else "does not exist"
         raise ShotmillError(f"{path} {cause}") from None
-    if version != FORMAT:
+    if version > FORMAT:
         raise ShotmillError(
             f"{path} has store format {version}, and this shotmill reads format {FORMAT}. "
             "Upgrade shotmill."
@@ -153,6 +153,8 @@ def writing(path: FilePath, counters: int = 0) -> Iterator[Store]:
             _create(draft, max(_LEAST_COUNTER_ROOM, 2 * counters))
     _open_sweep(path)
     with locked(path, path / "counts" / ".lock"):  # in the root, Zarr would warn of it
+        for abandoned in path.rglob("*.partial"):  # Zarr's drafts
+            abandoned.unlink()
         yield Store(path)
 
 
@@ -167,7 +169,7 @@ def _read(group: zarr.Group, name: str) -> NDArray[Any]:
 
 
 def _create(path: Path, counter_room: int) -> None:
-    group = zarr.create_group(path, attributes={FORMAT_KEY: FORMAT, "runs": []})
+    group = zarr.create_group(path, attributes={FORMAT_KEY: 1, "runs": []})
     group.create_array(
         "counter", shape=(0,), chunks=(counter_room,), dtype=str, dimension_names=["counter"]
     )
