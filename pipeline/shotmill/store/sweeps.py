@@ -44,7 +44,7 @@ def open_group(path: FilePath) -> zarr.Group:
     except (OSError, ValueError, KeyError):
         cause = "is not a shotmill store" if Path(path).exists() else "does not exist"
         raise ShotmillError(f"{path} {cause}") from None
-    if version > FORMAT:
+    if version not in (1, FORMAT):
         raise ShotmillError(
             f"{path} has store format {version}, and this shotmill reads format {FORMAT}. "
             "Upgrade shotmill."
