@@ -35,7 +35,10 @@ def checked_bit_matrix(matrix: Any, name: str) -> BitMatrix:
     entries.eliminate_zeros()
     if len(bad := np.flatnonzero(entries.data != 1)):
         where = f"{name}[{entries.row[bad[0]]}, {entries.col[bad[0]]}]"
-        raise ShotmillError(f"{where} is {entries.data[bad[0]]}, but entries must be 0 or 1")
+        raise ShotmillError(
+            f"{where} is {entries.data[bad[0]]}, but entries must be 0 or 1. Give the matrix "
+            "itself, not lists of indices."
+        )
     return from_entries(entries.row, entries.col, entries.shape)
 
 

@@ -2,11 +2,9 @@
 
 import io
 import math
-import re
 import zipfile
 import zlib
 from os import PathLike
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -17,36 +15,60 @@ from scipy import sparse
 
 from shotmill.bit_matrices import BitMatrix, check_limit, checked_bit_matrix, checked_priors
 from shotmill.errors import ShotmillError, located
-from shotmill.formats.text_files import FilePath, parse_file, reading
+from shotmill.formats.matrix_text import parse_matrix_text
+from shotmill.formats.text_files import FilePath, parse_file, reading, user_path
 
 MAX_ENTRIES = 500_000_000  # that a file stores: the zeros too, if it is dense
 
+_BINARY_FORMS = {
+    b"\x93NUMPY": "a NumPy array whose name does not end in .npy",
+    b"PK": "a spreadsheet or another zip archive whose name does not end in .npz",
+    b"MATLAB": "a MATLAB .mat file",
+    b"\x89HDF": "an HDF5 file",
+    b"\x80": "a Python pickle, which could run code and is never loaded",
+    b"\x1f\x8b": "compressed with gzip",
+}
+
 
 def read_matrix(path: FilePath) -> BitMatrix:
-    """A matrix of zeros and ones, as a SciPy `csc_array` of uint8.
+    """Read a matrix of zeros and ones, as a SciPy `csc_array` of uint8.
 
-    The suffix tells the format: `.alist`, `.mtx` (Matrix Market), `.npy`, `.npz` (a SciPy sparse
-    matrix, or one NumPy array), and any other for text with a row to a line.
+    The suffix gives the format: `.alist`, `.mtx` (Matrix Market), `.npy`, or `.npz` (a SciPy sparse
+    matrix, or one NumPy array). Any other file is text, with a row on each line or in each pair of
+    square brackets. A file in another form is refused with a message that names the form.
+
+    Example:
+        >>> import pathlib, shotmill
+        >>> _ = pathlib.Path("checks.txt").write_text("1 1 0\\n0 1 1\\n")
+        >>> shotmill.read_matrix("checks.txt").toarray().tolist()
+        [[1, 1, 0], [0, 1, 1]]
     """
     with located(path):
-        return checked_bit_matrix(_read(path), "the matrix")
+        values = _read(path)
+        if values.ndim == 1:
+            raise ShotmillError(
+                f"is a flat list of {values.shape[0]:,} numbers, which does not say where rows "
+                "end. Save it with two dimensions."
+            )
+        return checked_bit_matrix(values, "the matrix")
 
 
 def as_bit_matrix(matrix: Any, name: str) -> BitMatrix:
-    """From a path, or from a dense or sparse matrix that the caller knows as `name`."""
+    """Read a path, or copy a dense or sparse matrix. Messages call the matrix `name`."""
     if isinstance(matrix, str | PathLike):
         return read_matrix(matrix)
     return checked_bit_matrix(matrix, name)
 
 
 def read_priors(path: FilePath, faults: int) -> NDArray[np.float64]:
-    """A probability for each fault, from a file with one row or one column."""
+    """Read a probability for each fault, from a file with one row or one column."""
     with located(path):
         values = _read(path)
         if values.shape not in ((faults,), (faults, 1), (1, faults)):
             raise ShotmillError(
                 f"has shape {values.shape}, but must be one row or column of {faults} "
-                "probabilities, one for each column of checks"
+                "probabilities, one for each column of checks. It may have no header, no index "
+                "column and no decimal commas."
             )
         values = values.toarray() if sparse.issparse(values) else values
         if values.dtype.kind == "c":
@@ -54,43 +76,27 @@ def read_priors(path: FilePath, faults: int) -> NDArray[np.float64]:
         return checked_priors(values.ravel(), faults)
 
 
-def _read(path: FilePath) -> Any:
-    match Path(path).suffix.lower():
+def _read(given: FilePath) -> Any:
+    path = user_path(given)
+    match path.suffix.lower():
         case ".alist":
             return parse_file(path, _parse_alist, "an alist")
-        case ".mtx":
-            return parse_file(path, _parse_matrix_market, "a Matrix Market file")
         case ".npy":
-            with reading("a NumPy array"), Path(path).open("rb") as stream:
-                _check_header(stream, Path(path).stat().st_size)
+            with reading("a NumPy array"), path.open("rb") as stream:
+                _check_header(stream, path.stat().st_size)
                 return np.load(path, allow_pickle=False)
         case ".npz":
             damage = zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, RuntimeError
             with reading("a matrix saved by SciPy or NumPy", *damage):
                 return _read_npz(path)
-        case _:
-            return parse_file(path, _parse_rows, "a table of numbers")
-
-
-def _parse_rows(text: str) -> NDArray[np.float64]:
-    """Numbers split by spaces, commas or semicolons, or bits that are not split at all."""
-    uncommented = re.sub(r"(?m)#+( .*)?$", "", text)  # a spreadsheet's #N/A is no comment
-    lines = re.sub(r'[]["]', "", uncommented).replace(";", ",").splitlines()
-    if not (rows := [line.strip() for line in lines if line.strip(", \t")]):
-        raise ValueError("it is empty")
-    if all(re.fullmatch("[01]+", row) for row in rows):
-        rows = [" ".join(row) for row in rows]
-    width = None
-    for number, row in enumerate(rows, 1):
-        if row.startswith(",") or re.search(r",\s*,", row.rstrip(", ")):
-            raise ValueError(f"row {number} has an empty cell. Write 0 there.")
-        entries = len(row.replace(",", " ").split())
-        if entries != (width := width or entries):
-            raise ValueError(
-                f"row {number} has {entries} entries, and row 1 has {width}. Start a title or a "
-                "comment with # and a space."
-            )
-    return np.loadtxt((row.replace(",", " ") for row in rows), ndmin=2, comments=None)
+    with reading("a matrix"), path.open("rb") as stream:
+        start = stream.read(100)
+    if path.suffix.lower() == ".mtx" or b"%%MatrixMarket" in start:
+        return parse_file(path, _parse_matrix_market, "a Matrix Market file")
+    for signature, form in _BINARY_FORMS.items():
+        if start.startswith(signature):
+            raise ShotmillError(f"is {form}. Give it as text, .npy, .npz, .mtx or .alist.")
+    return parse_file(path, parse_matrix_text, "a table of numbers")
 
 
 def _parse_alist(text: str) -> sparse.coo_array:

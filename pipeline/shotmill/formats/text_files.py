@@ -1,21 +1,26 @@
 """Reading users' files."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from os import PathLike
 from pathlib import Path
 from typing import TypeVar
 
 from shotmill.errors import ShotmillError
 
-FilePath = str | PathLike[str]
+FilePath = str | os.PathLike[str]
 T = TypeVar("T")
+
+
+def user_path(path: FilePath) -> Path:
+    """The path with `~` expanded. Unlike `Path.expanduser`, this allows a name such as `~a.txt`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def parse_file(path: FilePath, parse: Callable[[str], T], kind: str) -> T:
     """Parse a UTF-8 file. `kind` says what it should have been, as in "a Stim circuit"."""
     with reading(kind):
-        text = Path(path).read_text(encoding="utf-8-sig")
+        text = user_path(path).read_text(encoding="utf-8-sig")
         if "\0" in text:  # Stim would take it for the end
             raise ValueError("it holds a NUL byte, so it is damaged or is not UTF-8")
         return parse(text)

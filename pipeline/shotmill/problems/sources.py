@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
 from shotmill.errors import ShotmillError, located
+from shotmill.formats.text_files import user_path
 from shotmill.problems.codes import Code
 from shotmill.problems.css import Basis, CssNoise
 from shotmill.problems.labels import KNOWN, Value, standard_names
@@ -64,7 +65,7 @@ class Source(Strict):
         """The same entry, with its patterns expanded and its paths made absolute from `folder`."""
         paths = {}
         for key, name in self._files().items():
-            if not (path := folder / os.path.expanduser(name)).is_file():  # noqa: PTH111
+            if not (path := folder / user_path(name)).is_file():
                 raise ShotmillError(f"{key}: {path} is not a file. Check the path.")
             paths[key] = str(path.absolute())
         return self.model_copy(update=paths)

@@ -15,7 +15,7 @@ from pydantic import (
 
 from shotmill.decoding.settings import Auto, Settings, Sinter, Tagged
 from shotmill.errors import ShotmillError, located
-from shotmill.formats.text_files import FilePath, parse_file
+from shotmill.formats.text_files import FilePath, parse_file, user_path
 from shotmill.problems.sources import Problems
 from shotmill.strict import Count, OneOrMore, Strict, explain
 
@@ -72,9 +72,8 @@ class Sweep(Strict):
     def from_file(cls, path: FilePath) -> Self:
         """Read a TOML file, or the packaged example of that name. File patterns are resolved."""
         with located(path):
-            if not Path(path).is_file():
-                path = _example(str(path))
-            return read_toml(path, cls).within(Path(path).parent)
+            file = user_path(path) if user_path(path).is_file() else _example(str(path))
+            return read_toml(file, cls).within(file.parent)
 
     def within(self, folder: Path) -> Self:
         """The same sweep, with its patterns expanded and its paths made absolute from `folder`."""
