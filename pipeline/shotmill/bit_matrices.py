@@ -1,6 +1,5 @@
 """Sparse matrices over GF(2), with one column a fault."""
 
-from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -78,16 +77,42 @@ def merge_twins(
     The result is the same to the last bit whatever order the columns came in.
     """
     symptoms.sort_indices()
-    rows = symptoms.indices.astype(">u4").tobytes()  # big-endian, so bytes sort as numbers do
-    keys = [rows[start:stop] for start, stop in pairwise((4 * symptoms.indptr).tolist())]
-    rank = {key: position for position, key in enumerate(sorted(set(keys)))}
-    group = np.array([rank[key] for key in keys], np.int64)
+    order, is_first = _sort_columns(symptoms)
+    if not is_first.all():
+        # Twins are combined in rising order of probability, because rounding depends on the order.
+        twins = np.flatnonzero(~is_first | ~np.append(is_first[1:], True))
+        by_prior = np.lexsort((priors[order[twins]], np.cumsum(is_first[twins])))
+        order[twins] = order[twins[by_prior]]
+    firsts, later = order[is_first], np.flatnonzero(~is_first)
+    merged = priors[firsts]
+    view, groups = merged.data, later - np.arange(1, len(later) + 1)
+    for group, prior in zip(groups.data, priors[order[later]].data, strict=True):
+        view[group] = view[group] * (1 - prior) + prior * (1 - view[group])
 
-    order = np.lexsort((priors, group))
-    merged = [0.0] * len(rank)
-    for twin, prior in zip(group[order].tolist(), priors[order].tolist(), strict=True):
-        merged[twin] = merged[twin] * (1 - prior) + prior * (1 - merged[twin])
+    keep = (merged > 0) & (np.diff(symptoms.indptr)[firsts] > 0)
+    return symptoms[:, firsts[keep]], merged[keep]
 
-    first = np.unique(group, return_index=True)[1]
-    keep = (np.array(merged) > 0) & (np.diff(symptoms.indptr)[first] > 0)
-    return symptoms[:, first[keep]], np.array(merged)[keep]
+
+def _sort_columns(matrix: BitMatrix) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """The columns in dictionary order of their rows, and whether each differs from the one before.
+
+    Each pass sorts the columns that are still tied, by as many more rows as fit in an integer.
+    """
+    order = np.arange(matrix.shape[1])
+    is_first = order == 0
+    row_bits, depth = int(matrix.shape[0]).bit_length(), 0
+    tied = order.copy() if matrix.nnz else order[:0]  # as places in `order`
+    while len(tied):
+        columns, keys = order[tied], np.cumsum(is_first[tied])
+        places, ends = matrix.indptr[columns] + depth, matrix.indptr[1:][columns]
+        for _ in range((63 - int(keys[-1]).bit_length()) // row_bits):
+            keys <<= row_bits
+            keys += (matrix.indices.take(places, mode="clip") + 1) * (places < ends)
+            places += 1
+            depth += 1
+        by_key = np.argsort(keys, kind="stable")
+        keys, order[tied] = keys[by_key], columns[by_key]
+        is_first[tied[1:]] = differs = keys[1:] != keys[:-1]
+        alone = np.append(True, differs) & np.append(differs, True)
+        tied = tied[~alone & (keys % (1 << row_bits) > 0)]  # 0 marks the end of a column
+    return order, is_first

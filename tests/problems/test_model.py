@@ -93,6 +93,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("a.stim", b"REPEAT 1000000000 {\nH 0\n}", "limit is 100,000,000"),
         ("a.dem", b"error(0.1) D1000000000000", "limit is 10,000,000"),
         ("a.dem", b"repeat 1000000000 {\nerror(0.1) D0\n}", "limit is 100,000,000"),
+        ("a.dem", b"shift_detectors 1000000000000\nerror(0.1) L0", "limit is 10,000,000"),
         ("a.dem", b"error(1.5) D0", "1.5"),
         ("a.dem", b"error(0.1) D0\n\0error(0.1) D1", "NUL byte"),
         ("a.dem", None, "No such file"),

@@ -2,14 +2,30 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 
 import stim
 
+from shotmill.bit_matrices import check_limit
 from shotmill.formats.text_files import FilePath, parse_file
+
+MAX_NESTING = 10  # Stim's analysis takes twice as long for each further level
 
 
 def read_circuit(path: FilePath) -> stim.Circuit:
-    return parse_file(path, stim.Circuit, "a Stim circuit")
+    return parse_file(path, lambda text: stim.Circuit(check_nesting(text)), "a Stim circuit")
+
+
+def check_nesting(text: str) -> str:
+    """Return the text of a circuit or DEM, unless its loops are nested beyond the limit.
+
+    This comes before Stim's parser, which overflows its stack on very deep nesting.
+    """
+    if "{" in text:
+        braces = re.findall("[{}]", re.sub(r"\[[^]\n]*]?|#.*", "", text))  # not in tags or comments
+        depths = accumulate(1 if brace == "{" else -1 for brace in braces)
+        check_limit(max(depths, default=0), MAX_NESTING, "levels of nested REPEAT blocks")
+    return text
 
 
 def rewrite(circuit: stim.Circuit, write: Callable[[stim.CircuitInstruction], str]) -> str:

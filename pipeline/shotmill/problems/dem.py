@@ -1,6 +1,8 @@
 """From Stim's circuits and detector error models (DEMs) to matrices."""
 
+import math
 import re
+from dataclasses import dataclass, field
 
 import numpy as np
 import stim
@@ -8,58 +10,146 @@ from numpy.typing import NDArray
 
 from shotmill.bit_matrices import MAX_DETECTORS, BitMatrix, check_limit, from_entries
 from shotmill.errors import ShotmillError
+from shotmill.formats.text_files import FilePath, parse_file
+from shotmill.problems.circuit_text import check_nesting
+from shotmill.problems.memory import check_free_memory
 
 MAX_OBSERVABLES = 100_000
 MAX_UNROLLED_SIZE = 100_000_000
 
+# The peak memory of building a model, fitted to surface and bicycle codes of many rounds.
+_BYTES_PER_FAULT, _BYTES_PER_ENTRY = 64, 14
 
-def check_size(source: stim.Circuit | stim.DetectorErrorModel, *, loops: bool = True) -> None:
-    """Refuse what would exhaust memory, without unrolling its loops."""
-    check_limit(source.num_detectors, MAX_DETECTORS, "detectors")
-    check_limit(source.num_observables, MAX_OBSERVABLES, "observables")
-    if loops:
-        what = "instructions once its loops are unrolled"
-        check_limit(_unrolled_size(source), MAX_UNROLLED_SIZE, what)
+_LOOP_LINE = re.compile(rb"repeat (\d+) \{|\}")
+_SHIFT = re.compile(rb"shift_detectors(?:\(.*\))? (\d+)")
 
 
-def _unrolled_size(source: stim.Circuit | stim.DetectorErrorModel) -> int:
-    loops = (stim.CircuitRepeatBlock, stim.DemRepeatBlock)
-    return sum(
-        item.repeat_count * (1 + _unrolled_size(item.body_copy())) if isinstance(item, loops) else 1
-        for item in source
-    )
+@dataclass
+class _Section:
+    """Lines of a DEM with no loop among them, and the places at which they occur."""
+
+    text: bytes
+    first_detector: int
+    loops: list[tuple[int, int]] = field(default_factory=list)  # (repeats, detectors in each)
+
+    @property
+    def repeats(self) -> int:
+        return math.prod(repeats for repeats, _ in self.loops)
+
+    def offsets(self) -> NDArray[np.int32]:
+        """What is added to its detectors' indices, each time that it occurs."""
+        offsets = np.array([self.first_detector], np.int32)
+        for repeats, stride in self.loops:
+            offsets = np.add.outer(stride * np.arange(repeats, dtype=np.int32), offsets).ravel()
+        return offsets
+
+
+def read_dem(path: FilePath) -> stim.DetectorErrorModel:
+    kind = "a Stim detector error model"
+    return parse_file(path, lambda text: stim.DetectorErrorModel(check_nesting(text)), kind)
+
+
+def check_size(circuit: stim.Circuit) -> None:
+    """Refuse a circuit that is beyond the limits, without unrolling its loops."""
+    check_nesting(str(circuit))
+    _check_limits(circuit, _unrolled_size(circuit))
 
 
 def analyse_circuit(circuit: stim.Circuit) -> tuple[stim.DetectorErrorModel, bool]:
-    """The circuit's DEM, and whether it is exact: it is not where faults exclude each other."""
+    """The circuit's DEM, and whether it is exact. It is not if some faults exclude each other."""
     try:
-        return circuit.detector_error_model(), True
-    except (ValueError, IndexError):
-        pass
-    try:
-        return circuit.detector_error_model(approximate_disjoint_errors=True), False
+        try:
+            return circuit.detector_error_model(), True
+        except (ValueError, IndexError):
+            return circuit.detector_error_model(approximate_disjoint_errors=True), False
     except (ValueError, IndexError) as error:
         cause = str(error).strip().splitlines()[0]
-        raise ShotmillError(f"Stim cannot make an error model of this circuit: {cause}") from None
+    except MemoryError:
+        cause = "it ran out of memory. Use fewer rounds, or allow it more memory."
+    raise ShotmillError(f"Stim cannot make an error model of this circuit: {cause}")
 
 
 def read_faults(dem: stim.DetectorErrorModel) -> tuple[BitMatrix, NDArray[np.float64]]:
     """A column and a probability for each `error`. Rows are the detectors, then the observables.
 
-    This reads the DEM's text, which is many times quicker than visiting Stim's objects.
+    The DEM's text is many times quicker to read than Stim's objects. The body of a loop is read
+    once and then copied, so the columns are not in the order of the unrolled DEM.
     """
-    dem = dem.without_tags()
-    lines = str(dem).encode()
-    check_size(dem, loops=b"repeat" in lines)
-    if b"repeat" in lines or b"shift" in lines:
-        lines = str(dem.flattened()).encode()
-    priors = np.array(list(map(float, re.findall(rb"error\(([^)]*)", lines))), np.float64)
-    targets = b"\n".join(re.findall(rb"error[^)]*\)(.*)", lines))
+    sections = _sections(check_nesting(str(dem.without_tags())).encode())
+    _check_limits(dem, sum(each.repeats * each.text.count(b"\n") for each in sections))
+    detectors, height = dem.num_detectors, dem.num_detectors + dem.num_observables
+    parts = [
+        (each, *_parse_section(each.text, detectors, height))
+        for each in sections
+        if each.repeats and b"error" in each.text
+    ]
+    faults = sum(each.repeats * len(priors) for each, _, priors in parts)
+    entries = sum(each.repeats * matrix.nnz for each, matrix, _ in parts)
+    needed = _BYTES_PER_FAULT * faults + _BYTES_PER_ENTRY * entries
+    check_free_memory(needed, f"building a model of {faults:,} faults")
 
-    text = np.frombuffer(targets, np.uint8)
-    starts = np.flatnonzero((text == ord("D")) | (text == ord("L")))
+    rows, all_priors = np.empty(entries, np.int32), np.empty(faults)
+    starts = np.zeros(faults + 1, np.int32 if entries < 2**31 else np.int64)
+    fault = entry = 0
+    for section, matrix, priors in parts:
+        copies = rows[entry:][: section.repeats * matrix.nnz].reshape(section.repeats, matrix.nnz)
+        np.multiply.outer(section.offsets(), matrix.indices < detectors, out=copies)
+        copies += matrix.indices
+        columns = slice(fault, fault + section.repeats * len(priors))
+        all_priors[columns] = np.tile(priors, section.repeats)
+        starts[1:][columns] = np.tile(np.diff(matrix.indptr), section.repeats)
+        fault, entry = columns.stop, entry + copies.size
+    np.cumsum(starts, out=starts)
+    return BitMatrix((np.ones(entries, np.uint8), rows, starts), shape=(height, faults)), all_priors
+
+
+def _check_limits(source: stim.Circuit | stim.DetectorErrorModel, unrolled_size: int) -> None:
+    check_limit(source.num_detectors, MAX_DETECTORS, "detectors")
+    check_limit(source.num_observables, MAX_OBSERVABLES, "observables")
+    check_limit(unrolled_size, MAX_UNROLLED_SIZE, "instructions once its loops are unrolled")
+
+
+def _unrolled_size(circuit: stim.Circuit) -> int:
+    return sum(
+        item.repeat_count * (1 + _unrolled_size(item.body_copy()))
+        if isinstance(item, stim.CircuitRepeatBlock)
+        else 1
+        for item in circuit
+    )
+
+
+def _sections(text: bytes) -> list[_Section]:
+    """Split a DEM's text at both ends of each loop."""
+    sections: list[_Section] = []
+    open_loops: list[tuple[int, int, int]] = []  # (repeats, first section, shift at the start)
+    shift, pieces = 0, _LOOP_LINE.split(text) if b"{" in text else [text]
+    for index, lines in enumerate(pieces[::2]):
+        if index and (count := pieces[2 * index - 1]):
+            open_loops.append((int(count), index, shift))
+        elif index:
+            repeats, first, start = open_loops.pop()
+            for section in sections[first:]:
+                section.loops.append((repeats, shift - start))
+            shift = start + repeats * (shift - start)
+        sections.append(_Section(lines, shift))
+        shift += sum(map(int, _SHIFT.findall(lines)))
+        check_limit(shift, MAX_DETECTORS, "detectors")
+    return sections
+
+
+def _parse_section(
+    text: bytes, detectors: int, height: int
+) -> tuple[BitMatrix, NDArray[np.float64]]:
+    """The faults of lines with no loop. Observable k is row `detectors` + k."""
+    pieces = _SHIFT.split(text)
+    errors = [re.findall(rb"error\(([^)]*)\)(.*)", lines) for lines in pieces[::2]]
+    shifts = np.cumsum([0, *map(int, pieces[1::2])]).repeat(list(map(len, errors)))
+    priors = np.array([float(prior) for lines in errors for prior, _ in lines], np.float64)
+    targets = b"\n".join([targets for lines in errors for _, targets in lines])
+
+    letters = np.frombuffer(targets, np.uint8)
+    starts = np.flatnonzero((letters == ord("D")) | (letters == ord("L")))
     numbers = np.fromstring(targets.translate(None, b"DL^"), np.int64, len(starts), sep=" ")
-    rows = numbers + dem.num_detectors * (text[starts] == ord("L"))
-    columns = np.searchsorted(np.flatnonzero(text == ord("\n")), starts)
-    shape = (dem.num_detectors + dem.num_observables, len(priors))
-    return from_entries(rows, columns, shape), priors
+    columns = np.searchsorted(np.flatnonzero(letters == ord("\n")), starts)
+    rows = numbers + np.where(letters[starts] == ord("L"), detectors, shifts[columns])
+    return from_entries(rows, columns, (height, len(priors))), priors
