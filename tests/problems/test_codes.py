@@ -97,7 +97,7 @@ def test_the_built_in_noise_is_that_of_ibms_circuit():
         ("surface", {}, "needs a distance"),
         ("bb72", {"distance": 5}, "has distance 6"),
         ("bb73", {}, "must be one of"),
-        ("bb72", {"noise": "sd6"}, "must be uniform or si1000"),
+        ("bb72", {"noise": "sd6"}, "must be one of uniform, .*si1000"),
     ],
 )
 def test_what_a_code_lacks_is_refused(code, options, message):

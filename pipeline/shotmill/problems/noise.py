@@ -1,47 +1,68 @@
 """Adding noise to a noiseless circuit, a layer at a time."""
 
-from collections.abc import Iterable, Iterator
-from itertools import groupby
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, get_args
 
 import stim
 
-from shotmill.errors import ShotmillError
-from shotmill.problems.circuit_text import circuit_of, exact_line, gate
+from shotmill.errors import ShotmillError, located
+from shotmill.problems.circuit_text import check_nesting, circuit_of, exact_line, gate
 
-Noise = Literal["uniform", "si1000"]
+Noise = Literal["uniform", "uniform_depolarizing", "si1000"]
 
 MAX_P = 0.5
 NOISELESS_TAG = "noiseless"
 
 
 class _Rates(NamedTuple):
-    one_qubit: float  # depolarising, after a gate
+    one_qubit: float  # depolarising noise after a gate
     two_qubit: float
-    reset: float  # a flip, after it
+    reset: float  # a flip after a reset
     result: float  # a flip of a measurement's result
-    measured: float  # depolarising, after a measurement that does not reset
-    idle: float  # depolarising, on each qubit that a layer leaves alone
-    waiting: float  # and on each that it does not measure or reset, if it does so to any
+    measured: float  # depolarising noise after a measurement that does not reset
+    idle: float  # depolarising noise on each qubit that a layer leaves alone
+    waiting: float  # more of it on each qubit that waits while others are measured or reset
 
 
 # As multiples of p. SI1000 is from Gidney et al., arXiv:2108.10457.
 _MODELS = {
-    "uniform": _Rates(one_qubit=1, two_qubit=1, reset=1, result=1, measured=1, idle=1, waiting=0),
+    "uniform_depolarizing": _Rates(
+        one_qubit=1, two_qubit=1, reset=1, result=1, measured=1, idle=1, waiting=0
+    ),
     "si1000": _Rates(
         one_qubit=0.1, two_qubit=1, reset=2, result=5, measured=1, idle=0.1, waiting=2
     ),
 }
 
 
-def add_noise(circuit: stim.Circuit, p: float, *, noise: Noise = "uniform") -> stim.Circuit:
-    """A noiseless circuit with noise of strength `p` on its gates and its idle qubits.
+@dataclass
+class _Layer:
+    """The qubits that have been operated on since the last TICK."""
 
-    A layer ends at each TICK, and at both ends of a REPEAT block. Gates with the tag `noiseless`,
-    and Paulis that a measurement controls, stay perfect.
+    perfect: set[int] = field(default_factory=set)
+    gated: set[int] = field(default_factory=set)
+    collapsed: set[int] = field(default_factory=set)  # measured or reset
+
+
+def add_noise(
+    circuit: stim.Circuit, p: float, *, noise: Noise = "uniform_depolarizing"
+) -> stim.Circuit:
+    """Copy a noiseless circuit, with noise of strength `p` on its gates and its idle qubits.
+
+    A layer lasts from one TICK to the next, even across the ends of a REPEAT block, so a circuit
+    gets the same noise whether or not its loops are unrolled. Gates with the tag `noiseless`, and
+    Paulis that a measurement controls, stay perfect.
+
+    Args:
+        circuit: It must have a TICK between its layers, and no noise.
+        p: The strength of the noise.
+        noise: "uniform_depolarizing" (or "uniform" for short), or "si1000".
 
     Example:
-        >>> print(add_noise(stim.Circuit("R 0 1\\nTICK\\nM 0"), 0.001, noise="si1000"))
+        >>> import shotmill, stim
+        >>> print(shotmill.add_noise(stim.Circuit("R 0 1\\nTICK\\nM 0"), 0.001, noise="si1000"))
         R 0 1
         X_ERROR(0.002) 0 1
         TICK
@@ -51,6 +72,8 @@ def add_noise(circuit: stim.Circuit, p: float, *, noise: Noise = "uniform") -> s
         DEPOLARIZE1(0.002) 1
     """
     check_noise(noise, p)
+    with located("the circuit"):
+        check_nesting(str(circuit))
     qubits: set[int] = set()
     for instruction in _instructions(circuit):
         _check_gate(instruction, noise)
@@ -59,14 +82,23 @@ def add_noise(circuit: stim.Circuit, p: float, *, noise: Noise = "uniform") -> s
         raise ShotmillError(
             "the circuit has no TICK, so it does not say when qubits idle. Put one between layers."
         )
-    rates = _Rates(*(float(p) * multiple for multiple in _MODELS[noise]))
-    return circuit_of(*_noisy_block(circuit, rates, qubits))
+    rates = _Rates(*(float(p) * multiple for multiple in _MODELS[added_noise_name(noise)]))
+    lines, last = _noisy_block(circuit, _Layer(), rates, qubits)
+    return circuit_of(*lines, *_idle_noise(last, rates, qubits))
 
 
-def check_noise(noise: str, p: float) -> None:
-    if noise not in _MODELS:
-        raise ShotmillError(f"noise is {noise!r}, but must be {' or '.join(_MODELS)}")
-    check_strength(p, MAX_P / max(_MODELS[noise]))
+def added_noise_name(noise: Noise) -> Noise:
+    """The label of the noise that `add_noise` adds.
+
+    That label is never "uniform", which results keep for a built-in code's published noise.
+    """
+    return "uniform_depolarizing" if noise == "uniform" else noise
+
+
+def check_noise(noise: Noise, p: float) -> None:
+    if noise not in get_args(Noise):
+        raise ShotmillError(f"noise is {noise!r}, but must be one of {', '.join(get_args(Noise))}")
+    check_strength(p, MAX_P / max(_MODELS[added_noise_name(noise)]))
 
 
 def check_strength(p: float, most: float = MAX_P) -> None:
@@ -107,42 +139,51 @@ def _qubits(instruction: stim.CircuitInstruction) -> list[int]:
     return [qubit for group in groups if None not in group for qubit in group]
 
 
-def _noisy_block(circuit: stim.Circuit, rates: _Rates, qubits: set[int]) -> Iterator[str]:
-    def ends_layer(item: stim.CircuitInstruction | stim.CircuitRepeatBlock) -> bool:
-        return item.name in ("TICK", "REPEAT")
+def _noisy_block(
+    circuit: stim.Circuit, layer: _Layer, rates: _Rates, qubits: set[int]
+) -> tuple[list[str], _Layer]:
+    """The noisy lines of a block that starts inside `layer`, and the layer that it ends inside."""
+    lines: list[str] = []
+    layer = deepcopy(layer)
+    for item in circuit:
+        if item.name == "TICK":
+            lines += [*_idle_noise(layer, rates, qubits), str(item)]
+            layer = _Layer()
+        elif item.name == "REPEAT":
+            loop, layer = _noisy_loop(item, layer, rates, qubits)
+            lines += loop
+        elif not (own := _qubits(item)) or item.tag == NOISELESS_TAG:
+            layer.perfect.update(own)
+            lines.append(exact_line(item))
+        else:
+            (layer.gated if stim.gate_data(item.name).is_unitary else layer.collapsed).update(own)
+            # Stim joins neighbouring gates of one name, and noise must come between two on a qubit.
+            for part in [item] if len(set(own)) == len(own) else _one_by_one(item):
+                lines += _noisy_gate(part, rates)
+    return lines, layer
 
-    for between_layers, items in groupby(circuit, ends_layer):
-        if not between_layers:
-            yield from _noisy_layer(items, rates, qubits)
-            continue
-        for item in items:
-            if isinstance(item, stim.CircuitRepeatBlock):
-                yield f"REPEAT {item.repeat_count} {{"
-                yield from _noisy_block(item.body_copy(), rates, qubits)
-                yield "}"
-            else:
-                yield str(item)
+
+def _noisy_loop(
+    loop: stim.CircuitRepeatBlock, layer: _Layer, rates: _Rates, qubits: set[int]
+) -> tuple[list[str], _Layer]:
+    """Every pass ends inside the same layer, so only the first can differ from the others.
+
+    If it does, it is written out before the loop.
+    """
+    body, repeats = loop.body_copy(), loop.repeat_count
+    first, last = _noisy_block(body, layer, rates, qubits)
+    later = first if last == layer or repeats == 1 else _noisy_block(body, last, rates, qubits)[0]
+    if later == first:
+        return [f"REPEAT {repeats} {{", *later, "}"], last
+    return [*first, f"REPEAT {repeats - 1} {{", *later, "}"], last
 
 
-def _noisy_layer(
-    layer: Iterable[stim.CircuitInstruction], rates: _Rates, qubits: set[int]
-) -> Iterator[str]:
-    perfect: set[int] = set()
-    gated: set[int] = set()
-    collapsed: set[int] = set()
-    for instruction in layer:
-        if not (own := _qubits(instruction)) or instruction.tag == NOISELESS_TAG:
-            perfect.update(own)
-            yield exact_line(instruction)
-            continue
-        (gated if stim.gate_data(instruction.name).is_unitary else collapsed).update(own)
-        # Stim joins neighbouring gates of one name, and noise must come between two on a qubit.
-        for part in [instruction] if len(set(own)) == len(own) else _one_by_one(instruction):
-            yield from _noisy_gate(part, rates)
-    if gated or collapsed:
-        yield from _channel("DEPOLARIZE1", rates.idle, sorted(qubits - perfect - gated - collapsed))
-    if collapsed:
-        yield from _channel("DEPOLARIZE1", rates.waiting, sorted(qubits - perfect - collapsed))
+def _idle_noise(layer: _Layer, rates: _Rates, qubits: set[int]) -> Iterator[str]:
+    waiting = qubits - layer.perfect - layer.collapsed
+    if layer.gated or layer.collapsed:
+        yield from _channel("DEPOLARIZE1", rates.idle, sorted(waiting - layer.gated))
+    if layer.collapsed:
+        yield from _channel("DEPOLARIZE1", rates.waiting, sorted(waiting))
 
 
 def _one_by_one(instruction: stim.CircuitInstruction) -> Iterator[stim.CircuitInstruction]:

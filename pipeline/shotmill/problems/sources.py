@@ -125,7 +125,8 @@ class Files(Source):
         default=None, description="The strengths of noise to add to noiseless circuits."
     )
     noise: OneOrMore[Noise] | None = Field(
-        default=None, description="The noise models that go with p, by default uniform."
+        default=None,
+        description="The noise models that go with p, by default uniform_depolarizing.",
     )
 
     @model_validator(mode="after")

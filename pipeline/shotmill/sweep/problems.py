@@ -8,6 +8,7 @@ from pathlib import Path
 from shotmill.bit_matrices import check_limit
 from shotmill.errors import located
 from shotmill.problems.codes import code_distance
+from shotmill.problems.noise import added_noise_name
 from shotmill.problems.problem import (
     BicycleProblem,
     BuiltInProblem,
@@ -59,6 +60,6 @@ def _problems(entry: Source, stems: dict[Path, str]) -> Iterator[Problem]:
                 yield MatrixProblem(**fields, stem=stems[Path(entry.checks)])
             case Files():
                 if entry.p:
-                    fields.setdefault("noise", "uniform")
+                    fields["noise"] = added_noise_name(fields.get("noise", "uniform"))
                 path = Path(fields.pop("files"))
                 yield FileProblem(**fields, path=path, stem=stems[path])
