@@ -136,3 +136,27 @@ def test_accuracy_is_drawn_against_time(sweep):
     (axes,) = plot_speed(sweep.sel(code="bb72", p=0.004), per="shot").axes
     drawn = [line.get_xydata()[0] for line in axes.lines]
     np.testing.assert_allclose(drawn, [[30e-6, 0.09], [30e-6, 0.18]])
+
+
+def test_superseded_points_are_not_drawn(tmp_path):
+    points = [
+        memory("a", 3, p, errors, 100, superseded=old, model=str(old))
+        for old, errors in ((True, 50), (False, 5))
+        for p in (0.1, 0.2)
+    ]
+    dataset = planted(tmp_path, points)
+    for each in (dataset, dataset.where(dataset.p > 0, drop=True)):
+        figure = plot_rates(each, per="shot", break_even=False)
+        assert [line.get_ydata().tolist() for line in figure.axes[0].lines] == [[0.05, 0.05]]
+        assert figure.get_supxlabel().startswith("Left out 2 superseded points")
+    assert not plot_rates(dataset.sel(superseded=True)).axes[0].lines
+    assert not plot_rates(dataset.sel(superseded=False)).get_supxlabel()
+
+
+def test_a_figure_that_cannot_be_drawn_leaves_the_old_file(sweep, tmp_path):
+    (path := tmp_path / "a.pdf").write_text("old")
+    figure = plot_rates(sweep)
+    figure.suptitle("$x_{$")
+    with pytest.raises(ValueError, match="x_"):
+        write_figure(figure, path)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]

@@ -80,6 +80,7 @@ def test_bases_combine_into_a_failure_of_either(tmp_path):
     np.testing.assert_allclose(both.rate, [1 - 0.9 * 0.8, np.nan, 0.05, 1])
     assert sinters_fit(0, 1000).high < both.rate_high[1] < 2 * sinters_fit(0, 1000).high
     assert both.rate_low[3] == pytest.approx(sinters_fit(1000, 1000).low, abs=1e-5)
+    assert both.notes == ["Left out 1 point with no X or Z partner."]
     with pytest.raises(ShotmillError, match="no X memory has a Z memory"):
         combine_bases(dataset.sel(basis="Z"))
 
@@ -96,3 +97,10 @@ def test_the_combined_interval_covers_and_is_tighter_than_adding_ends(tmp_path):
     assert ((both.rate_low < truth) & (truth < both.rate_high)).mean() >= 0.996
     added = 1 - (1 - error_rates(dataset).rate_high.values).reshape(-1, 2).prod(axis=1)
     assert (both.rate_high.values < added).all()
+
+
+def test_a_memory_with_two_possible_partners_is_refused(tmp_path):
+    bases = {"old": "X", "new": "X", "other": "Z"}
+    points = [memory("a", 3, 0.1, 5, 100, model=model, basis=b) for model, b in bases.items()]
+    with pytest.raises(ShotmillError, match=r"all \(a, d=3, X basis, .*not clear which"):
+        combine_bases(planted(tmp_path, points))

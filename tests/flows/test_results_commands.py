@@ -1,11 +1,14 @@
+import json
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 from planted import memory, planted
 from shotmill import ShotmillError, load, plot_study
+from shotmill.analysis.labels import split_labels
 from shotmill.bench.studies import built_in_study
 from shotmill.store.studies import adding_to_history, writing_study
 from shotmill.timing.clocks import Sample
@@ -90,6 +93,75 @@ def test_plot_draws_combined_bases_with_the_break_even_line(store, tmp_path):
 def test_mistakes_are_named(store, arguments, message):
     with pytest.raises(ShotmillError, match=message):
         shotmill(*arguments, store)
+
+
+@pytest.fixture(scope="module")
+def corrected(tmp_path_factory, store):
+    """The points of `store`, after earlier X memories that had far more errors and no rounds."""
+    (bare, labels), folder = split_labels(load(store)), tmp_path_factory.mktemp("corrected")
+    table = labels.drop(columns="id").assign(**bare[["shots", "errors", "discards"]].to_pandas())
+    points = [{k: v for k, v in row.items() if pd.notna(v)} for row in table.to_dict("records")]
+    wrong = {"errors": 10**7, "model": "old", "superseded": True, "rounds": None}
+    planted(folder, [*(each | wrong for each in points if each.get("basis") == "X"), *points])
+    return folder
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["show"],
+        ["show", "--combine-bases", "--per", "round"],
+        ["threshold"],
+        ["threshold", "--kind", "pseudo"],
+        ["threshold", "--kind", "suppression"],
+    ],
+    ids=" ".join,
+)
+def test_tables_leave_out_superseded_points_and_say_so(store, corrected, arguments):
+    *table, note = shotmill(*arguments, corrected).splitlines()
+    assert table == shotmill(*arguments, store).splitlines()
+    assert note.startswith("Left out 6 superseded points")
+
+
+@pytest.mark.parametrize("kind", ["rates", "speed", "iterations"])
+def test_a_figure_says_what_it_left_out(corrected, tmp_path, monkeypatch, kind):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    said = shotmill("plot", corrected, "--kind", kind, "--out", "~/a.svg")
+    assert said.startswith("Left out 6 superseded points")
+    assert said.strip() in (tmp_path / "a.svg").read_text()
+
+
+def test_superseded_points_are_listed_or_exported_only_on_request(corrected, tmp_path):
+    assert shotmill("show", corrected, "--superseded").count("(superseded)") == 6
+    done = CliRunner().invoke(app, ["show", str(corrected), "--csv"])
+    assert len(done.stdout.splitlines()) == 1 + 13
+    assert "superseded" not in done.stdout
+    assert done.stderr.startswith("Left out 6 superseded points")
+    (tmp_path / "a.csv").write_text(shotmill("show", corrected, "--csv", "--superseded"))
+    assert load(tmp_path / "a.csv").superseded.values.tolist() == [True] * 6 + [False] * 13
+
+
+def test_control_characters_stay_text(tmp_path):
+    name = "a\x1b[2J\x07\x9b\r\u202eb"
+    labels = {"decoder": name, "failed": name, "metadata": json.dumps({name: 1})}
+    points = [
+        memory(name, d, p, errors, 1000, basis=basis, **labels)
+        for d, errors in ((3, 50), (5, 0))
+        for p in (0.0, 0.1)
+        for basis in "XZ"
+    ]
+    planted(store := tmp_path / "store", points)
+    texts = [shotmill("show", store, *more) for more in ([], ["--combine-bases"], ["--csv"])]
+    for more in ([], ["--x", name]):
+        shotmill("plot", store, "--out", tmp_path / "a.svg", *more)
+        texts.append((tmp_path / "a.svg").read_text())
+    with pytest.raises(ShotmillError) as refusal:
+        shotmill("threshold", store)
+    for text in (*texts, str(refusal.value)):
+        assert r"a\u001b[2J" in text
+        assert not set(text) & set("\x1b\x07\x9b\r\u202e")
+    (tmp_path / "a.csv").write_text(texts[2])
+    assert set(load(tmp_path / "a.csv").decoder.values) == {name}
 
 
 def write_study(path, curve, cases):

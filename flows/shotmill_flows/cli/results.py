@@ -1,12 +1,14 @@
 """The commands that read results: `show`, `plot` and `threshold`."""
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
 
 import typer
 
-from shotmill.errors import ShotmillError
+from shotmill.errors import ShotmillError, printable
+from shotmill.formats.text_files import user_path
 from shotmill_flows.cli.options import output
 
 if TYPE_CHECKING:
@@ -49,10 +51,15 @@ def show(
     csv: Annotated[bool, typer.Option("--csv", help="Print a sweep as sinter's CSV.")] = False,
     per: Per = None,
     combine_bases: CombineBases = None,
+    superseded: Annotated[
+        bool | None, typer.Option("--superseded", help="Also list points that later runs replaced.")
+    ] = None,
     where: Where = None,
     fill: Fill = None,
 ) -> None:
     """Print the results of a sweep or a study."""
+    from shotmill.analysis import curves
+    from shotmill.analysis.labels import current_points
     from shotmill_flows.cli import tables
 
     dataset, console = _read(stores, where, fill), output()
@@ -60,21 +67,27 @@ def show(
     if "case" in dataset.dims:
         if csv:
             raise ShotmillError(f"{stores[0]} holds a study, and sinter's CSV is for sweeps")
-        _refuse(options, "a study")
-        console.print(tables.study_table(dataset), *dataset.attrs.get("findings", ()), sep="\n")
-    elif csv:
+        _refuse(options | _given(superseded=superseded), "a study")
+        console.print(tables.study_table(dataset))
+        _print_lines(dataset.attrs.get("findings", ()))
+        return
+    shown, notes = (dataset, []) if superseded else current_points(dataset)
+    if csv:
         from shotmill.formats.sinter_csv import csv_lines
 
         _refuse(options, "--csv, which holds counts")
-        print(*csv_lines(dataset), sep="\n")
+        print(*csv_lines(shown), sep="\n")
+        _print_lines(notes, file=sys.stderr)
+        return
+    if combine_bases:
+        _refuse(_given(superseded=superseded), "--combine-bases")
+        rated = curves.combine_bases(dataset, per=per or "shot")
+        table, notes = tables.combined_table(rated, per or "shot"), rated.notes
     else:
-        if combine_bases:
-            table = tables.combined_table(dataset, per or "shot")
-        else:
-            table = tables.results_table(dataset, console.width, per or "shot")
-        tables.print_table(console, table)
-        for line in tables.failure_lines(dataset):
-            console.out(line)
+        table = tables.results_table(shown, console.width, per or "shot")
+        notes = [f"{note} `shotmill show --superseded` lists every point." for note in notes]
+    tables.print_table(console, table)
+    _print_lines([*tables.failure_lines(shown), *notes])
 
 
 @app.command()
@@ -114,6 +127,7 @@ def plot(
         _refuse(options.keys() - _PLOT_OPTIONS[kind], f"--kind {kind}")
         figure = getattr(shotmill, f"plot_{kind}")(dataset, **options)
     shotmill.write_figure(figure, out)
+    _print_lines(figure.get_supxlabel().splitlines())  # the figure's notes
 
 
 @app.command()
@@ -142,7 +156,9 @@ def threshold(
         "suppression": thresholds.suppression_factors,
     }[kind]
     options = _given(per=per, combine_bases=combine_bases, confidence=confidence, seed=seed)
-    print_table(output(), estimates_table(estimate(_read(stores, where, fill), **options)))
+    estimates = estimate(_read(stores, where, fill), **options)
+    print_table(output(), estimates_table(estimates))
+    _print_lines(estimates.notes)
 
 
 def print_results(store: str) -> None:
@@ -158,14 +174,20 @@ def _read(stores: list[str], where: list[str] | None, fill: list[str] | None) ->
     from shotmill.store.schema import HISTORY_KEY
     from shotmill.store.studies import runs_in_history
 
-    dataset = load(stores[0]) if len(stores) == 1 else merge(*stores)
+    paths = [user_path(store) if store.startswith("~") else store for store in stores]
+    dataset = load(paths[0]) if len(paths) == 1 else merge(*paths)
     if HISTORY_KEY in dataset.attrs:
-        dataset = load(runs_in_history(Path(stores[0]))[-1])
+        dataset = load(runs_in_history(Path(paths[0]))[-1])
     if "case" in dataset.dims:
         _refuse(_given(where=where, fill=fill), "a study")
     if fill:
         dataset = fill_labels(dataset, **dict(map(_label_and_value, fill)))
     return select(dataset, map(_label_and_value, where)) if where else dataset
+
+
+def _print_lines(lines: Iterable[str], file: TextIO | None = None) -> None:
+    for line in lines:
+        print(printable(line), file=file)
 
 
 def _label_and_value(text: str) -> tuple[str, str]:

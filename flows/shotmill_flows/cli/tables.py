@@ -12,9 +12,10 @@ from rich.cells import cell_len
 from rich.table import Column, Table
 from rich.text import Text
 
-from shotmill.analysis.curves import combine_bases, curve_names
+from shotmill.analysis.curves import curve_names
 from shotmill.analysis.labels import BOOKKEEPING, describe, group_numbers, split_labels
 from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES, Per, error_rate, error_rates
+from shotmill.errors import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,7 +52,8 @@ def progress_table(statuses: Sequence[Status], most_rows: int, width: int) -> Ta
 def progress_line(status: Status) -> str:
     _, _, shots, errors, rate, speed, left = _progress_row(status)
     pace = f", {speed} shots/s, {left} left" if speed else f", {left or 'on its first batch'}"
-    return f"{status.point.name}: {errors} errors in {shots} shots, rate {rate or 'unknown'}{pace}"
+    name = printable(status.point.name)
+    return f"{name}: {errors} errors in {shots} shots, rate {rate or 'unknown'}{pace}"
 
 
 def results_table(dataset: xr.Dataset, width: int, per: Per = "shot") -> Table:
@@ -93,8 +95,8 @@ def failure_lines(dataset: xr.Dataset) -> list[str]:
     ]
 
 
-def combined_table(dataset: xr.Dataset, per: Per) -> Table:
-    rated = combine_bases(dataset, per=per)
+def combined_table(rated: xr.Dataset, per: Per) -> Table:
+    """The table of what `combine_bases` returns."""
     names = curve_names(rated.indexes["point"].to_frame(index=False))
     rows = ([name, *cells] for name, cells in zip(names, _rate_cells(rated), strict=True))
     return _table([_rate_header(per), "interval"], rows, texts=["memories"])
@@ -111,7 +113,7 @@ def estimates_table(estimates: xr.Dataset) -> Table:
     for *names, (best, low, high, refusal) in zip(*texts.values(), found, strict=True):
         if refusal:
             rows.append([*names, "none", ""])
-            refusals.append(f"{names[0]}: {refusal}")
+            refusals.append(printable(f"{names[0]}: {refusal}"))
         else:
             rows.append([*names, f"{best:#.3g}", f"{low:#.3g}–{high:#.3g}"])
     quantity = f"{estimates.quantity} (per {estimates.per})"
@@ -177,7 +179,7 @@ def _table(
         collapse_padding=True,
     )
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     return table
 
 
@@ -205,6 +207,7 @@ def _progress_row(status: Status) -> list[str]:
 def _point_names(labels: pd.DataFrame) -> tuple[list[str], list[str]]:
     """Problems and decoders. Namesakes are told apart by the labels in which they differ."""
     names = labels[["problem", "decoder"]].fillna("")
+    names["decoder"] += labels["superseded"].map({True: " (superseded)", False: ""})
     twins = group_numbers(names)
     indexed = labels.drop(columns=BOOKKEEPING)
     differs = indexed.groupby(twins).transform("nunique", dropna=False) > 1

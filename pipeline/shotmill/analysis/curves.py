@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from shotmill.analysis.labels import (
     BOOKKEEPING,
+    count_of,
+    current_points,
     describe,
     first_rows,
     group_numbers,
@@ -41,11 +43,12 @@ def combine_bases(dataset: xr.Dataset, *, per: Per = "shot") -> xr.Dataset:
 
     Returns:
         `rate`, `rate_low` and `rate_high` as `error_rates` gives them, with `basis` "X+Z". Seeds
-        are pooled first, and points with no partner are left out.
+        are pooled first. Superseded points and those with no partner are left out, and
+        `attrs["notes"]` says how many.
     """
     rates = Rates(dataset, per, combine_bases=True)
     variables = rate_variables(rates.interval, "point", per)
-    return with_labels(xr.Dataset(variables), rates.labels)
+    return with_labels(xr.Dataset(variables, attrs={"notes": rates.notes}), rates.labels)
 
 
 class Rates:
@@ -57,18 +60,20 @@ class Rates:
         interval: (best, low, high) × rows. `best` is 0 where no error was seen.
         counts: The pooled points.
         members: (1 or 2) × rows: the points of `counts` that each row is made of.
+        notes: Sentences that say which points were left out.
     """
 
     def __init__(self, dataset: xr.Dataset, per: Per, *, combine_bases: bool = False) -> None:
-        pooled = pool_seeds(dataset)
+        current, self.notes = current_points(dataset)
+        pooled = pool_seeds(current)
         order = np.lexsort((pooled.p.values, pooled.distance.values))
         self.counts = pooled.isel(point=order[kept_shots(pooled)[order] > 0])
         self.per, self._sizes = per, rounds_and_qubits(self.counts, per)
         self._errors, self._shots = self.counts.errors.values, kept_shots(self.counts)
 
         labels = split_labels(self.counts)[1]
-        unused = {"seed", *BOOKKEEPING} - {"settings", "num_observables"}
-        labels = labels.drop(columns=list(unused))
+        unused = {"seed", "superseded", *BOOKKEEPING} - {"settings", "num_observables"}
+        labels = labels.drop(columns=list(unused), errors="ignore")
         labels["settings"] = labels["settings"].mask(
             labels["kind"] == "auto"
         )  # they suit each model
@@ -76,6 +81,8 @@ class Rates:
         self.members = np.arange(len(labels))[None]
         if combine_bases:
             self.labels, self.members = _paired(self.labels)
+            if alone := len(labels) - self.members.size:
+                self.notes += [f"Left out {count_of(alone, 'point')} with no X or Z partner."]
         interval = convert(likelihood_interval(self._errors, self._shots), per, *self._sizes)
         self.interval = _either_interval(interval[:, self.members])
 
@@ -139,7 +146,7 @@ def _followers(labels: pd.DataFrame, x: str) -> list[str]:
 
 
 def _never_twice(numbers: NDArray[np.int64], values: Any) -> NDArray[np.int64]:
-    """Split the groups in which a value repeats, as when a file was edited between two runs."""
+    """Split each group in which a value repeats, so that no curve has two points at one place."""
     table = pd.DataFrame({"group": numbers, "value": values.to_numpy()})
     table["value"] = table.groupby(group_numbers(table)).cumcount()
     return group_numbers(table)
@@ -155,8 +162,15 @@ def _paired(labels: pd.DataFrame) -> tuple[pd.DataFrame, NDArray[np.intp]]:
             basis = basis.where(basis.notna(), ending)
     shared["basis"], basis = BOTH_BASES, basis.astype("str").str.upper()
     nameless = shared["problem"].astype("str").str.replace("[XZxz]", "", regex=True)  # as in memX
-    pairs = pd.Series(_never_twice(group_numbers(shared.assign(problem=nameless)), basis))
+    pairs = pd.Series(group_numbers(shared.assign(problem=nameless)))
     xs, zs = (pd.Series(pairs.index, pairs)[(basis == each).to_numpy()] for each in "XZ")
+    xs, zs = xs[xs.index.isin(zs.index)], zs[zs.index.isin(xs.index)]
+    if rivals := [*xs[xs.index.duplicated()], *zs[zs.index.duplicated()]]:
+        raise ShotmillError(
+            f"several points of different models or runs are all ({curve_names(labels)[rivals[0]]})"
+            ", so it is not clear which to combine with the other basis. Select one, as by its "
+            "seed or id, or read one store at a time."
+        )
     members = pd.concat([xs, zs], axis=1, join="inner").to_numpy().T
     if not members.size:
         raise ShotmillError(

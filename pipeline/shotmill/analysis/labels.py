@@ -60,6 +60,22 @@ def with_labels(bare: xr.Dataset, labels: pd.DataFrame, dimension: str = "point"
     return dataset
 
 
+def current_points(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
+    """The points that no later run has replaced, and a note for the reader if there were others.
+
+    Every table, figure and estimate starts with this step.
+    """
+    bare, labels = split_labels(dataset)
+    if "superseded" not in labels or not (old := (labels["superseded"] == 1).to_numpy()).any():
+        return dataset, []
+    note = f"Left out {count_of(old.sum(), 'superseded point')}, which a later run replaced."
+    return with_labels(bare.isel(point=~old), labels[~old]), [note]
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * int(number != 1)}"
+
+
 def fill_labels(dataset: xr.Dataset, **values: Any) -> xr.Dataset:
     """Give labels to the points that lack them, as in `fill_labels(ds, num_observables=1)`.
 

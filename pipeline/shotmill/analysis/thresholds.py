@@ -3,6 +3,7 @@
 Each function gives a dataset with a row a `curve`, labelled as its points are, and the variables
 `estimate`, `estimate_low` and `estimate_high`. Where the data allow no estimate they are NaN, and
 `refusal` says why. If that is so of every row, the function raises a `ShotmillError`.
+Superseded points are left out, and `attrs["notes"]` says so.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -196,10 +197,12 @@ class _Curves:
                 refusals[row] = str(refusal)
         if all(refusals):
             lines = [f"{n}: {why}" for n, why in zip(curve_names(labels), refusals, strict=True)]
-            raise ShotmillError("\n  ".join([f"the data hold no {what}", *lines[:_MOST_REFUSALS]]))
+            lines = [f"the data hold no {what}", *lines[:_MOST_REFUSALS], *self._rates.notes]
+            raise ShotmillError("\n  ".join(lines))
         columns = zip(ESTIMATE_NAMES, (*found, refusals), strict=True)
         variables = {name: ("curve", values) for name, values in columns}
         attrs = {"quantity": what, "per": self._rates.per, "confidence": self._confidence}
+        attrs["notes"] = self._rates.notes
         return with_labels(xr.Dataset(variables, attrs=attrs), labels, "curve")
 
     def _interval(self, values: Floats) -> Floats:

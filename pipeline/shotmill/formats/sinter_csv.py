@@ -13,7 +13,7 @@ import sinter
 import xarray as xr
 
 from shotmill.analysis.labels import BOOKKEEPING, SHORT_NAMES, split_labels
-from shotmill.errors import located
+from shotmill.errors import located, printable
 from shotmill.formats.text_files import FilePath, parse_file
 from shotmill.problems.labels import standard_names
 from shotmill.store import schema
@@ -38,10 +38,14 @@ def csv_lines(dataset: xr.Dataset) -> Iterator[str]:
     names = ["shots", "errors", "discards", *_CUSTOM_COUNTS]
     totals = bare[names].to_dataframe().astype(int).to_dict("records")
     for point, counts, seconds in zip(points, totals, bare.seconds.values.tolist(), strict=True):
+        point["superseded"] = point["superseded"] or None  # only a superseded point has the key
+        decoder = point["decoder"] or ""
+        if printable(decoder) == decoder:  # otherwise the metadata keeps the exact name
+            del point["decoder"]
         custom = Counter({name: counts.pop(name) for name in _CUSTOM_COUNTS})
         yield sinter.TaskStats(
             strong_id=_guarded(point["id"]),
-            decoder=_guarded(point.pop("decoder") or ""),
+            decoder=_guarded(decoder),
             json_metadata=_json_metadata({k: v for k, v in point.items() if pd.notna(v)}),
             seconds=seconds,
             custom_counts=+custom,
@@ -126,7 +130,7 @@ def _labels(stats: Any) -> Row:
         labels = _recognised(given)
     else:
         labels = _recognised({} if given is None else {"json_metadata": given})
-    return labels | {"id": _unguarded(stats.strong_id), "decoder": _unguarded(stats.decoder)}
+    return {"decoder": _unguarded(stats.decoder), **labels, "id": _unguarded(stats.strong_id)}
 
 
 def _recognised(metadata: Row) -> Row:
@@ -158,7 +162,7 @@ def _counters(stats: Any) -> Row:
 
 
 def _guarded(cell: str) -> str:
-    return re.sub(f"^{_FORMULA}", "'", cell)
+    return re.sub(f"^{_FORMULA}", "'", printable(cell))
 
 
 def _unguarded(cell: str) -> str:

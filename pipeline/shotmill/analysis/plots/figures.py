@@ -3,6 +3,7 @@
 Users' labels stay text: Matplotlib reads no mathematics in them.
 """
 
+import io
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,8 +25,9 @@ from shotmill.analysis.labels import (
     other_labels,
     telling_labels,
 )
-from shotmill.errors import ShotmillError
-from shotmill.formats.text_files import FilePath
+from shotmill.errors import ShotmillError, printable
+from shotmill.formats.atomic import write_file
+from shotmill.formats.text_files import FilePath, user_path
 
 Entry = tuple[Artist, str]
 
@@ -46,16 +48,16 @@ def check_figure_path(path: FilePath) -> None:
 def write_figure(figure: Figure, path: FilePath, *, dpi: float = 200) -> None:
     """Save as PNG, SVG or PDF. A PDF has TrueType fonts, since journals refuse Type 3."""
     check_figure_path(path)
-    try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with matplotlib.rc_context({"pdf.fonttype": 42}):
-            figure.savefig(Path(path), dpi=dpi)
-    except OSError as error:
-        raise ShotmillError(f"{path} cannot be written: {error.strerror}") from None
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(image := io.BytesIO(), format=Path(path).suffix[1:].lower(), dpi=dpi)
+    write_file(user_path(path), image.getvalue())
 
 
-def new_figure(panels: int = 1) -> tuple[Figure, list[Axes]]:
+def new_figure(notes: Sequence[str], panels: int = 1) -> tuple[Figure, list[Axes]]:
+    """An empty figure with `notes` at its foot."""
     figure = Figure(figsize=(3.2 + 4 * panels, 4.4), layout="constrained")
+    if notes:
+        figure.supxlabel("\n".join(notes), x=0.01, ha="left", fontsize="small", color=_NEUTRAL)
     row = list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
     for axes in row:
         axes.grid(color="0.88", linewidth=0.6)
@@ -74,14 +76,14 @@ def add_title(axes: Axes, labels: pd.DataFrame) -> None:
     names = ("code", "problem", "distance", "rounds", "basis", "noise", "p", "decoder")
     common = [name for name in names if name in labels and labels[name].nunique(dropna=False) == 1]
     title = "".join(describe(labels[common].head(1)))
-    axes.set_title(_wrapped(title, _TITLE_COLUMNS), fontsize="medium", parse_math=False)
+    axes.set_title(wrapped(title, _TITLE_COLUMNS), fontsize="medium", parse_math=False)
 
 
 def add_legend(axes: Axes, entries: Sequence[Entry]) -> None:
     """Beside the axes, where it hides nothing. The figure grows to make room for it."""
     legend = axes.legend(
         [handle for handle, _ in entries],
-        [_wrapped(text, _LEGEND_COLUMNS) for _, text in entries],
+        [wrapped(text, _LEGEND_COLUMNS) for _, text in entries],
         loc="upper left",
         bbox_to_anchor=(1.01, 1),
         borderaxespad=0,
@@ -174,5 +176,5 @@ def _entries(looks: Sequence[dict[str, Any]], names: Sequence[str]) -> list[Entr
     return entries
 
 
-def _wrapped(text: str, columns: int) -> str:
-    return textwrap.fill(text, columns, max_lines=_LEGEND_LINES, placeholder="…")
+def wrapped(text: str, columns: int) -> str:
+    return textwrap.fill(printable(text), columns, max_lines=_LEGEND_LINES, placeholder="…")

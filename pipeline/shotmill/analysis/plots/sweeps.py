@@ -1,6 +1,5 @@
 """The figures of a sweep. Each is a Matplotlib `Figure`, made without pyplot."""
 
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from shotmill.analysis.curves import Rates
 from shotmill.analysis.labels import (
     DECODER_LABELS,
     check_labels,
+    current_points,
     describe,
     first_rows,
     group_numbers,
@@ -29,7 +29,7 @@ from shotmill.analysis.labels import (
 )
 from shotmill.analysis.plots import figures
 from shotmill.analysis.rates import NEEDED_LABELS, UNITS, Floats, Per, any_of, convert, odd_of
-from shotmill.errors import ShotmillError
+from shotmill.errors import ShotmillError, printable
 
 _MOST_BANDS = 24  # more would hide each other, and the curves
 _MOST_BREAK_EVENS = 4
@@ -67,7 +67,7 @@ def plot_rates(
     rates.labels[x] = places
     curves, rows = rates.curves(x)
 
-    figure, panels = figures.new_figure(max(1, bool(rows) + bool(len(strays))))
+    figure, panels = figures.new_figure(rates.notes, max(1, bool(rows) + bool(len(strays))))
     if rates.labels.empty:
         figures.say_empty(panels[0], _NO_SHOTS)
         return figure
@@ -101,7 +101,7 @@ def plot_speed(
     times = (seconds / shots).mean(axis=0)
     timed = np.flatnonzero(times > 0)
 
-    figure, (axes,) = figures.new_figure()
+    figure, (axes,) = figures.new_figure(rates.notes)
     if not len(timed):
         figures.say_empty(axes, _NO_SHOTS if rates.labels.empty else "No times were recorded")
         return figure
@@ -124,7 +124,7 @@ def plot_iterations(dataset: xr.Dataset, *, cumulative: bool = False) -> Figure:
     histograms = rates.counts.iteration_histogram.values
     counted = np.flatnonzero(histograms[:, rates.counts.iteration_bin.values > 0].any(axis=1))
 
-    figure, (axes,) = figures.new_figure()
+    figure, (axes,) = figures.new_figure(rates.notes)
     if not len(counted):
         figures.say_empty(axes, "No iterations were recorded")
         return figure
@@ -156,7 +156,7 @@ def _bin_edges(bins: Any) -> Floats:
 
 
 def _natural_unit(dataset: xr.Dataset) -> Per:
-    sizes = split_labels(dataset)[1][list(NEEDED_LABELS["round"])]
+    sizes = split_labels(current_points(dataset)[0])[1][list(NEEDED_LABELS["round"])]
     return "round" if (sizes > 0).all(axis=None) else "shot"
 
 
@@ -204,7 +204,7 @@ def _draw_by_problem(
     main = ["code", "problem"]
     names = describe(distinct[main + telling_labels(distinct, distinct.columns, given=main)])
     ticks = range(0, len(names), -(-len(names) // _MOST_TICKS))
-    texts = [textwrap.fill(names[tick], 30, max_lines=2, placeholder="…") for tick in ticks]
+    texts = [figures.wrapped(names[tick], 30) for tick in ticks]
     axes.set_xticks(ticks, texts, rotation=40, ha="right", fontsize="small", parse_math=False)
     axes.set(xlim=(-0.5, len(names) - 0.5), xlabel="problem")
 
@@ -219,7 +219,7 @@ def _finish_rate_axis(axes: Axes, rates: Rates, per: Per) -> list[figures.Entry]
 
 
 def _finish_label_axis(axes: Axes, x: str, places: Floats) -> None:
-    axes.set_xlabel("physical error rate p" if x == "p" else x, parse_math=False)
+    axes.set_xlabel("physical error rate p" if x == "p" else printable(x), parse_math=False)
     if x == "p" or 0 < 100 * places.min() <= places.max():
         _logarithmic_x(axes, places, StrMethodFormatter("{x:g}"))
     elif (places % 1 == 0).all() and len(steps := np.unique(places)) <= 12:
