@@ -25,6 +25,7 @@ import cloudpickle
 from shotmill.bench.study import Curve
 from shotmill.decoding.devices import cpu_name, device_answers
 from shotmill.errors import ShotmillError
+from shotmill.timing.nvml import query
 from shotmill.timing.timer import Measurement, Timing, clock_for, measure
 
 _POLL_SECONDS = 0.5
@@ -138,8 +139,8 @@ def _describe_device(gpu: bool) -> tuple[dict[str, Any], str]:
         "name": device_name(),
         "sms": device.attributes["MultiProcessorCount"],
         "capability": device.compute_capability,
-        "max_sm_mhz": pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_SM),
-        "max_memory_mhz": pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_MEM),
+        "max_sm_mhz": query(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        "max_memory_mhz": query(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_MEM),
         "driver": pynvml.nvmlSystemGetDriverVersion(),
     }, pynvml.nvmlDeviceGetUUID(handle)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import sys
 import threading
@@ -14,15 +15,18 @@ from typing import Any
 import dask.config
 from dask.system import CPU_COUNT
 from distributed import LocalCluster, Nanny
+from distributed.diagnostics import nvml
 
 from shotmill.cluster.certificates import read_certificates
-from shotmill.decoding.devices import BackendChoice, BackendName, choose_backend, visible_gpus
+from shotmill.decoding.cards import Gpu, visible_gpus
+from shotmill.decoding.devices import BackendChoice, BackendName, choose_backend
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
 
 _STOP_SECONDS = 1.5
 _NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
 CLIENT_CONFIG = {"distributed.admin.large-graph-warning-threshold": "10GB"}  # tasks carry models
+_NO_MONITORING = {"distributed.diagnostics.nvml": False}
 _CONFIG = {
     **CLIENT_CONFIG,
     "distributed.scheduler.http.routes": [],
@@ -34,13 +38,13 @@ _CONFIG = {
 
 def local_backend(choice: BackendChoice, workers: int | None) -> BackendName:
     """The backend for a cluster on this machine, once it is known that one can start."""
-    backend = choose_backend(choice, needs=("cupy", "dask_cuda"))
+    backend = choose_backend(choice, needs=("cupy", "dask_cuda"), any_gpu=True)
     if workers is not None and workers < 1:
         raise ShotmillError(f"workers is {workers}, but must be at least 1")
-    if backend == "gpu" and (workers or 0) > len(visible_gpus()):
+    if backend == "gpu" and (workers or 0) > len(_supported_gpus()):
         raise ShotmillError(
             f"workers is {workers}, but each needs a GPU of its own, and this machine has "
-            f"{len(visible_gpus())}. Leave workers out to use them all."
+            f"{len(_supported_gpus())} that shotmill can use. Leave workers out to use them all."
         )
     return backend
 
@@ -66,12 +70,13 @@ def local_cluster(
         "memory_limit": 0,  # Dask can spill none of it
         "silence_logs": logging.CRITICAL,
     }
-    with _hosting() as stack:
+    with _hosting(backend) as stack:
         with _signals_deferred(), _interrupts_kept_from_children():
             if backend == "gpu" and workers != 0:
                 from dask_cuda import LocalCUDACluster
 
-                cluster = LocalCUDACluster(n_workers=workers, **options)
+                with _gpus_for_dask_cuda(workers):
+                    cluster = LocalCUDACluster(device_memory_limit=None, **options)
             else:
                 cluster = LocalCluster(
                     n_workers=CPU_COUNT if workers is None else workers, **options
@@ -100,7 +105,8 @@ def lend_workers(
         if backend == "gpu":
             from dask_cuda import CUDAWorker
 
-            nannies = CUDAWorker(scheduler, **options).nannies[:workers]
+            with _gpus_for_dask_cuda(workers):
+                nannies = CUDAWorker(scheduler, device_memory_limit=None, **options).nannies
         else:
             no_gpu = {"CUDA_VISIBLE_DEVICES": ""}  # or a run would take it for a GPU's worker
             nannies = [Nanny(scheduler, env=no_gpu, **options) for _ in range(workers or CPU_COUNT)]
@@ -111,13 +117,43 @@ def lend_workers(
         finally:
             await _dismiss(nannies)
 
-    with _hosting():
+    with _hosting(backend):
         asyncio.run(lend())
 
 
+def _supported_gpus() -> list[Gpu]:
+    return [gpu for gpu in visible_gpus() if gpu.is_supported]
+
+
 @contextmanager
-def _hosting() -> Iterator[ExitStack]:
-    with dask.config.set(_CONFIG), _dask_silenced(), _main_module_hidden(), ExitStack() as stack:
+def _gpus_for_dask_cuda(workers: int | None) -> Iterator[None]:
+    """Name the GPUs by UUID while dask-cuda makes a worker for each. Given indices, it would use
+    the same one for NVML and for CUDA, which may number the cards differently."""
+    gpus = _supported_gpus()[:workers]
+    environment = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)}
+    if any(gpu.restricted for gpu in gpus):
+        # dask-cuda raises if NVML refuses it. This is its only switch for not asking.
+        environment["DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC"] = "1"
+    before = {name: os.environ.get(name) for name in environment}
+    os.environ.update(environment)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _hosting(backend: BackendName) -> Iterator[ExitStack]:
+    # Dask monitors the first card from every process, and raises if NVML refuses it. Only a GPU's
+    # own worker, which names its card by UUID, is left to do that.
+    with dask.config.set(_NO_MONITORING):
+        nvml.init_once()
+    config = _CONFIG | (_NO_MONITORING if backend == "cpu" else {})
+    with dask.config.set(config), _dask_silenced(), _main_module_hidden(), ExitStack() as stack:
         yield stack
 
 

@@ -1,15 +1,14 @@
 """Which backends this machine has, and which precision each decodes in."""
 
 import importlib.util
-import os
 import platform
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar, cast, get_args
-
-import pynvml
+from typing import Literal, TypeVar, cast, get_args
 
 from shotmill.decoding.backend import Backend
+from shotmill.decoding.cards import Gpu as Gpu
+from shotmill.decoding.cards import visible_gpus as visible_gpus
 from shotmill.decoding.settings import (
     Cascade,
     MinSum,
@@ -31,52 +30,6 @@ PRECISIONS: dict[BackendName, tuple[Precision, ...]] = {
     "cpu": ("float32", "float64"),
     "gpu": ("float16", "float32"),
 }
-OLDEST_CAPABILITY = (7, 5)
-
-
-class Gpu(NamedTuple):
-    name: str
-    capability: tuple[int, int]
-    memory_bytes: int
-    cuda: int  # the newest major version that the driver runs
-
-
-def visible_gpus() -> list[Gpu]:
-    """The GPUs that this process may use. NVML answers without making a CUDA context."""
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return []
-    cuda = pynvml.nvmlSystemGetCudaDriverVersion() // 1000
-    handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        handles = _listed(handles, listed)
-    return [
-        Gpu(
-            pynvml.nvmlDeviceGetName(handle),
-            tuple(pynvml.nvmlDeviceGetCudaComputeCapability(handle)),
-            pynvml.nvmlDeviceGetMemoryInfo(handle).total,
-            cuda,
-        )
-        for handle in handles
-    ]
-
-
-def _listed(handles: list[object], listed: str) -> list[object]:
-    """As CUDA reads CUDA_VISIBLE_DEVICES: up to the first entry that names no device."""
-    chosen = []
-    with suppress(IndexError, pynvml.NVMLError):
-        for entry in map(str.strip, listed.split(",")):
-            if entry.startswith("MIG-"):
-                instance = pynvml.nvmlDeviceGetHandleByUUID(entry)
-                chosen.append(pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(instance))
-            elif entry.startswith("GPU-"):
-                uuids = map(pynvml.nvmlDeviceGetUUID, handles)
-                named = [h for h, u in zip(handles, uuids, strict=True) if u.startswith(entry)]
-                chosen.append(named[0])
-            else:
-                chosen.append(handles[int(entry) if entry.isdecimal() else len(handles)])
-    return chosen
 
 
 def cpu_name() -> str:
@@ -87,8 +40,14 @@ def cpu_name() -> str:
     return platform.processor() or platform.machine()
 
 
-def choose_backend(choice: BackendChoice, *, needs: tuple[str, ...] = ("cupy",)) -> BackendName:
-    """The backend to use on this machine. A GPU that cannot be used is an error, never a CPU."""
+def choose_backend(
+    choice: BackendChoice, *, needs: tuple[str, ...] = ("cupy",), any_gpu: bool = False
+) -> BackendName:
+    """The backend to use on this machine. If it has a GPU that cannot be used, that is an error.
+
+    One process decodes on the first visible GPU, so that one must be new enough. A cluster passes
+    over old ones, and sets `any_gpu`. `needs` names the packages that a GPU requires.
+    """
     if choice not in get_args(BackendChoice):
         raise ShotmillError(f'backend is {choice!r}, but must be "auto", "cpu" or "gpu"')
     gpus = [] if choice == "cpu" else visible_gpus()
@@ -99,12 +58,13 @@ def choose_backend(choice: BackendChoice, *, needs: tuple[str, ...] = ("cupy",))
                 'CUDA_VISIBLE_DEVICES, or choose the backend "cpu".'
             )
         return "cpu"
-    for gpu in gpus:
-        if gpu.capability < OLDEST_CAPABILITY or gpu.cuda < 12:
-            raise ShotmillError(
-                f"the {gpu.name} is too old, or its driver is: shotmill needs compute capability "
-                '7.5 and CUDA 12. Hide it with CUDA_VISIBLE_DEVICES, or choose the backend "cpu".'
-            )
+    if not any(gpu.is_supported for gpu in (gpus if any_gpu else gpus[:1])):
+        others = ",".join(gpu.uuid for gpu in gpus if gpu.is_supported)
+        raise ShotmillError(
+            f"the {gpus[0].name} is too old, or its driver is: shotmill needs compute capability "
+            "7.5 and CUDA 12. "
+            + (f"Set CUDA_VISIBLE_DEVICES={others}" if others else 'Choose the backend "cpu".')
+        )
     if missing := [name for name in needs if importlib.util.find_spec(name) is None]:
         raise ShotmillError(
             f"this machine has a GPU ({gpus[0].name}), but {missing[0]} is not installed. In "

@@ -1,5 +1,6 @@
 """Timing one call on a GPU, with CUDA events on the current stream."""
 
+import math
 import time
 from functools import cache, cached_property
 from importlib.resources import files
@@ -11,6 +12,7 @@ import numpy as np
 import pynvml
 
 from shotmill.timing.clocks import Function, Sample
+from shotmill.timing.nvml import query
 
 _LONG_SECONDS = 0.02  # beside this, a launch's delay does not count
 _LONGEST_HOLD = 0.005
@@ -96,8 +98,9 @@ class GpuClock:
         return float(cp.cuda.get_elapsed_time(self._start, self._end)) / 1e3
 
     def _clocks(self) -> tuple[float, float, bool]:
-        return (
-            pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_SM),
-            pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_MEM),
-            bool(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._handle) & _THROTTLING),
+        sm_mhz, memory_mhz = (
+            query(pynvml.nvmlDeviceGetClockInfo, self._handle, clock, default=math.nan)
+            for clock in (pynvml.NVML_CLOCK_SM, pynvml.NVML_CLOCK_MEM)
         )
+        reasons = query(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, self._handle, default=0)
+        return sm_mhz, memory_mhz, bool(reasons & _THROTTLING)
