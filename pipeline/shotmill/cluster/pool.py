@@ -11,14 +11,15 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.metadata import version
 from queue import SimpleQueue
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import dask.config
-from distributed import Client, Future
+from distributed import Client, Future, get_worker
 from distributed.client import ClosedClientError
 
 from shotmill.cluster.certificates import read_certificates
 from shotmill.cluster.hosting import CLIENT_CONFIG, local_backend, local_cluster
+from shotmill.decoding import devices
 from shotmill.decoding.devices import BackendChoice, BackendName
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
@@ -26,12 +27,19 @@ from shotmill.formats.text_files import FilePath
 _JOIN_SECONDS = 10
 _ROLL_SECONDS = 0.5
 _POLL_SECONDS = 0.02
+_SILENT_SECONDS = 10  # Dask's heartbeats are at most 5 s apart, up to 800 workers.
 _FIRST = 1 << 30  # among Dask's priorities
 _MATCHED_PACKAGES = ("shotmill", "stim")  # those that decide the counts
 
 
 class Stopped(Exception):
     """Raised in a run whose pool has been told to stop. What it had finished is stored."""
+
+
+class WorkerInfo(NamedTuple):
+    backend: BackendName
+    device: str  # the name of its GPU or CPU
+    identity: str  # Unlike its address, this stays the same when the worker is restarted.
 
 
 class WorkerPool(ExitStack):
@@ -56,15 +64,16 @@ class WorkerPool(ExitStack):
             )
         if certs and not scheduler:
             raise ShotmillError("certs is for joining a scheduler. Drop it, or give scheduler.")
-        self._workers, self.stopping = workers, threading.Event()
+        self.requested_workers, self._workers, self.stopping = workers, workers, threading.Event()
         self.notify: Callable[[str], object] = lambda text: print(text, file=sys.stderr)
         self._choice, self._scheduler, self._certs = backend, scheduler, certs
         self._backend: BackendName | None = None
         self._client: Client | None = None
-        self._greetings: dict[str, Future[BackendName]] = {}
+        self._greetings: dict[str, Future[WorkerInfo]] = {}
         self._greet = _greeting()
-        self._answers: SimpleQueue[tuple[str, BackendName | BaseException]] = SimpleQueue()
-        self._admitted: dict[str, BackendName] = {}
+        self._answers: SimpleQueue[tuple[str, WorkerInfo | BaseException]] = SimpleQueue()
+        self._admitted: dict[str, WorkerInfo] = {}
+        self._heartbeats: dict[str, tuple[float, float]] = {}  # the last, and when we noticed it
         self._refused: dict[str, str] = {}
         self._called, self._deserted, self._manned = -_ROLL_SECONDS, False, False
 
@@ -87,8 +96,9 @@ class WorkerPool(ExitStack):
         if not self._scheduler:
             return local_backend(self._choice, self._workers)
         self.wait_for_workers()
-        found: BackendName = "gpu" if "gpu" in self._admitted.values() else "cpu"
-        for worker in [w for w, backend in self._admitted.items() if backend != found]:
+        backends = {worker: info.backend for worker, info in self._admitted.items()}
+        found: BackendName = "gpu" if "gpu" in backends.values() else "cpu"
+        for worker in [worker for worker, backend in backends.items() if backend != found]:
             self._refuse(worker, "it has no GPU, and other workers do")
         return found
 
@@ -108,8 +118,27 @@ class WorkerPool(ExitStack):
                 "address, and that certs names the scheduler's own certificates."
             ) from None
 
-    def workers(self) -> list[str]:
-        """The addresses of those that are fit for work. Call it often: it notices `stopping`."""
+    @property
+    def is_joinable(self) -> bool:
+        """Whether more workers may join at any time, because the scheduler is not our own."""
+        return bool(self._scheduler)
+
+    @property
+    def is_checking(self) -> bool:
+        """Whether a worker has joined, and has not yet been admitted or refused."""
+        return bool(self._greetings)
+
+    def is_silent(self, worker: str) -> bool:
+        """Whether the worker's heartbeat has stopped, as far as earlier calls of this show."""
+        with self._reachable():
+            info = self.client.scheduler_info(n_workers=-1)["workers"].get(worker)
+        beat, now = info["last_seen"] if info else 0, time.monotonic()
+        if self._heartbeats.setdefault(worker, (beat, now))[0] != beat:
+            self._heartbeats[worker] = beat, now
+        return now > self._heartbeats[worker][1] + _SILENT_SECONDS
+
+    def workers(self) -> dict[str, WorkerInfo]:
+        """Those that are fit for work, by address. Call it often: it notices `stopping`."""
         if self.stopping.is_set():
             raise Stopped
         if time.monotonic() > self._called + _ROLL_SECONDS:
@@ -120,13 +149,13 @@ class WorkerPool(ExitStack):
                 continue  # it has left
             if isinstance(answer, BaseException):
                 self._refuse(worker, str(answer))
-            else:
+            elif self._backend in (None, answer.backend):  # If not, it is checked again.
                 self._admitted[worker] = answer
         self._manned |= bool(self._admitted)
         if self._refused and not self._greetings and not self._manned:
             worker, cause = next(iter(self._refused.items()))
             raise ShotmillError(f"no worker can be used. The one at {worker}: {cause}")
-        return list(self._admitted)
+        return dict(self._admitted)
 
     def wait_for_workers(self, enough: int | None = None) -> list[str]:
         """Wait for one worker, and a little for the others that are there. Unless the user chose a
@@ -169,9 +198,10 @@ class WorkerPool(ExitStack):
                 self._greet, self._choice, workers=[worker], priority=_FIRST
             )
             self.deliver(self._greetings[worker], self._answers, worker)
-        if not present and not self._deserted and self._scheduler:
+        deserted = not self._admitted and not self._greetings
+        if deserted and not self._deserted and self._scheduler:
             self.notify(f"Waiting for a worker to join {self._scheduler}")
-        self._deserted = not present
+        self._deserted = deserted
 
     def _refuse(self, worker: str, cause: str) -> None:
         self._admitted.pop(worker, None)
@@ -189,24 +219,31 @@ class WorkerPool(ExitStack):
             ) from None
 
 
+def describe_worker(choice: BackendChoice) -> WorkerInfo:
+    """Runs on a worker, and raises if it cannot be used."""
+    worker, backend = get_worker(), devices.choose_backend(choice)
+    device = devices.visible_gpus()[0].name if backend == "gpu" else devices.cpu_name()
+    return WorkerInfo(backend, device, worker.nanny or worker.address)
+
+
 @cache
 def _our_versions() -> dict[str, str]:
     return {package: version(package) for package in _MATCHED_PACKAGES}
 
 
-def _greeting() -> Callable[[BackendChoice], BackendName]:
+def _greeting() -> Callable[[BackendChoice], WorkerInfo]:
     """A nested function is sent whole, so it runs whichever shotmill the worker has, or none."""
     ours = _our_versions()
 
-    def greet(choice: BackendChoice) -> BackendName:
+    def greet(choice: BackendChoice) -> WorkerInfo:
         for package, wanted in ours.items():
             if version(package) != wanted:
                 raise ValueError(
                     f"it has {package} {version(package)}, and the run has {wanted}. Install the "
                     "same version on both."
                 )
-        from shotmill.decoding.devices import choose_backend
+        from shotmill.cluster.pool import describe_worker
 
-        return choose_backend(choice)
+        return describe_worker(choice)
 
     return greet

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import pickle
 import time
-from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
-from shotmill.cluster.dispatch import Dispatcher
+from shotmill.cluster.dispatch import Dispatcher, Job, describe
 from shotmill.cluster.pool import WorkerPool
+from shotmill.cluster.worker import decode_batch
 from shotmill.decoding.devices import BackendChoice
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.text_files import FilePath
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _WAIT_SECONDS = 0.1
+_BATCHES_PER_WORKER = 3  # A GPU runs two at a time, and one more waits so that it never idles.
 
 
 class Status(NamedTuple):
@@ -58,8 +59,10 @@ class Run:
         }
         self._failures: dict[str, str] = {}
         self._started: set[str] = set()
-        job = lru_cache(maxsize=4)(lambda identity: pickle.dumps(plan.job(self._points[identity])))
-        self._dispatcher = Dispatcher(pool, job)
+        pickled = lru_cache(maxsize=4)(lambda key: pickle.dumps(plan.job(self._points[key])))
+        decode = partial(decode_batch, plan.backend)
+        self._jobs = {key: Job(key, decode, partial(pickled, key)) for key in self._paces}
+        self._dispatcher = Dispatcher(pool, depth=_BATCHES_PER_WORKER)
         self._record()
 
     def begin(self, is_ready: Callable[[], bool] = lambda: True) -> None:
@@ -120,12 +123,13 @@ class Run:
     def _step(self, wanted: Collection[str]) -> None:
         self._hand_out(wanted)
         changed = set()
-        for identity, answer in self._dispatcher.collect(_WAIT_SECONDS):
+        for identity, (start, stop), answer, error in self._dispatcher.collect(_WAIT_SECONDS):
             if identity not in self._paces:
                 continue
-            if isinstance(answer, str):
-                self._store.mark_failed(identity, answer)
-                self._failures[identity] = answer
+            if error:
+                cause = f"shots {start:,} to {stop - 1:,} failed on every worker: {describe(error)}"
+                self._store.mark_failed(identity, cause)
+                self._failures[identity] = cause
                 self._end(identity)
                 continue
             if answer.device not in (devices := self._store.runs[-1]["devices"]):
@@ -145,13 +149,13 @@ class Run:
 
     def _hand_out(self, wanted: Collection[str]) -> None:
         """Earlier points first, so that few models are in use at a time."""
-        openings, workers = deque(self._dispatcher.openings()), self._dispatcher.worker_count
-        for identity in wanted:
-            while openings and (shots := self._paces[identity].take(workers, len(wanted))):
-                self._dispatcher.submit(openings.popleft(), identity, *shots)
-                self._started.add(identity)
-            if not openings:
-                return
+
+        def next_batch(job: Job) -> tuple[int, int] | None:
+            if shots := self._paces[job.key].take(self._dispatcher.worker_count, len(wanted)):
+                self._started.add(job.key)
+            return shots
+
+        self._dispatcher.send((self._jobs[identity] for identity in wanted), next_batch)
 
     def _record(self) -> None:
         points = self.plan.points
