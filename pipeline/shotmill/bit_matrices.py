@@ -1,4 +1,4 @@
-"""Sparse matrices over GF(2), with one column a fault."""
+"""Sparse matrices over GF(2), with a column for each fault."""
 
 from typing import Any, TypeAlias
 
@@ -42,7 +42,7 @@ def checked_bit_matrix(matrix: Any, name: str) -> BitMatrix:
 
 
 def checked_priors(priors: ArrayLike, faults: int) -> NDArray[np.float64]:
-    """Copy one probability a fault, or repeat a single one."""
+    """Copy a probability for each fault, or repeat a single one for all."""
     try:
         values = np.array(priors, np.float64)
     except (TypeError, ValueError) as error:

@@ -7,13 +7,13 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 
-def _refuse_truth(value: Any) -> Any:
+def _refuse_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"must be a number, not {str(value).lower()}")
     return value
 
 
-Count = Annotated[int, BeforeValidator(_refuse_truth)]
+Count = Annotated[int, BeforeValidator(_refuse_bool)]
 
 
 T = TypeVar("T")
@@ -28,13 +28,20 @@ def _listed(value: Any) -> Any:
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
 
 
-_ALIASES = {"d": "distance", "r": "rounds", "l": "ell", "ℓ": "ell"}  # too short to resemble them
+_ALIASES = {"d": "distance", "r": "rounds", "l": "ell", "ℓ": "ell"}  # too short for fuzzy matching
+
+
+def _drop_examples(schema: dict[str, Any]) -> None:
+    """A docstring is also a form's description in Prefect's UI, where Python is of no use."""
+    schema["description"] = schema.get("description", "").split("\n\nExample:")[0]
 
 
 class Strict(BaseModel):
     """Frozen settings that refuse an unknown key, and suggest the nearest known one."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, json_schema_extra=_drop_examples
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -71,13 +78,13 @@ def explain(error: ValidationError, data: Any) -> str:
             found[field] = f"is {problem['input']!r}, but "
         causes.setdefault(field, []).append(cause)
     return "\n".join(
-        f"{field}{': ' if field else ''}{found.get(field, '')}{', or '.join(dict.fromkeys(list_))}"
-        for field, list_ in causes.items()
+        f"{field}{': ' if field else ''}{found.get(field, '')}{', or '.join(dict.fromkeys(texts))}"
+        for field, texts in causes.items()
     )
 
 
 def _field_name(location: tuple[int | str, ...], data: Any, *, missing: bool) -> str:
-    """Such as `decoders[1].legs`. The names that pydantic gives to union members are left out."""
+    """A name such as `decoders[1].legs`, without pydantic's names for the members of unions."""
     name = ""
     for step in location:
         if isinstance(data, list) and isinstance(step, int):

@@ -11,7 +11,7 @@ from sinter._command._main import main as sinter_command
 from planted import memory, planted
 from shotmill import ShotmillError, combine_bases, load, merge, pool_seeds
 from shotmill.analysis.labels import split_labels
-from shotmill.formats.sinter_csv import csv_lines
+from shotmill.analysis.sinter_points import csv_lines
 from support import public_file
 
 NAMES = ["=1+1", "+a", "-b", "@c", "'=d", "'e", '$x$ | [red] "é",\nz']

@@ -73,7 +73,7 @@ def show(
         return
     shown, notes = (dataset, []) if superseded else current_points(dataset)
     if csv:
-        from shotmill.formats.sinter_csv import csv_lines
+        from shotmill.analysis.sinter_points import csv_lines
 
         _refuse(options, "--csv, which holds counts")
         print(*csv_lines(shown), sep="\n")
@@ -139,8 +139,8 @@ def threshold(
     ] = "crossing",
     per: Per = None,
     combine_bases: CombineBases = None,
-    confidence: Annotated[float, typer.Option(help="Of the bootstrap intervals.")] = 0.95,
-    seed: Annotated[int, typer.Option(help="Of the bootstrap.")] = 0,
+    confidence: Annotated[float, typer.Option(help="The level of the intervals.")] = 0.95,
+    seed: Annotated[int, typer.Option(help="The bootstrap's seed.")] = 0,
     where: Where = None,
     fill: Fill = None,
 ) -> None:
@@ -167,7 +167,7 @@ def print_results(store: str) -> None:
 
 
 def _read(stores: list[str], where: list[str] | None, fill: list[str] | None) -> "xr.Dataset":
-    """Of a study's history, the latest run."""
+    """Load, merge, label and select results. A study's history gives its latest run."""
     from shotmill.analysis.dataset import load
     from shotmill.analysis.labels import fill_labels, select
     from shotmill.analysis.merging import merge
@@ -202,6 +202,6 @@ def _given(**options: Any) -> dict[str, Any]:
 
 
 def _refuse(options: Iterable[str], subject: str) -> None:
-    """An option that would do nothing is a mistake."""
+    """Refuse options that would have no effect on `subject`."""
     if flags := sorted(f"--{name.replace('_', '-')}" for name in options):
         raise ShotmillError(f"{flags[0]} does not apply to {subject}. Leave it out.")

@@ -34,7 +34,7 @@ _LONGEST_ESTIMATE = timedelta(days=1000)
 
 
 def progress_table(statuses: Sequence[Status], most_rows: int, width: int) -> Table:
-    """If not every point fits, those around the first unfinished one."""
+    """A row for each point or, if they do not all fit, for those near the first unfinished one."""
     done = sum(status.finished for status in statuses)
     current = next((i for i, status in enumerate(statuses) if not status.finished), len(statuses))
     first = max(0, min(current - most_rows // 2, len(statuses) - most_rows))
@@ -43,7 +43,7 @@ def progress_table(statuses: Sequence[Status], most_rows: int, width: int) -> Ta
         (_progress_row(status) for status in statuses[first : first + most_rows]),
     )
     table.columns[0].max_width = max(_LEAST_LABEL, width - _width(table.columns[1:]) - 1)
-    for column in table.columns[:2]:  # a line a point, so that `most_rows` holds
+    for column in table.columns[:2]:  # one line for each point, so that `most_rows` holds
         column.no_wrap, column.overflow = True, "ellipsis"
     table.caption = f"{done} of {len(statuses)} points done"
     return table
@@ -51,13 +51,13 @@ def progress_table(statuses: Sequence[Status], most_rows: int, width: int) -> Ta
 
 def progress_line(status: Status) -> str:
     _, _, shots, errors, rate, speed, left = _progress_row(status)
-    pace = f", {speed} shots/s, {left} left" if speed else f", {left or 'on its first batch'}"
+    ending = f", {speed} shots/s, {left} left" if speed else f", {left or 'on its first batch'}"
     name = printable(status.point.name)
-    return f"{name}: {errors} errors in {shots} shots, rate {rate or 'unknown'}{pace}"
+    return f"{name}: {errors} errors in {shots} shots, rate {rate or 'unknown'}{ending}"
 
 
 def results_table(dataset: xr.Dataset, width: int, per: Per = "shot") -> Table:
-    """The last columns are left out where that saves wrapping the names."""
+    """A row for each point. The last columns are left out if names would otherwise wrap."""
     rated, labels = split_labels(error_rates(dataset, per=per))
     rates, intervals = zip(*_rate_cells(rated), strict=True) if len(labels) else ((), ())
     unconverged = rated.unconverged.values
@@ -103,7 +103,7 @@ def combined_table(rated: xr.Dataset, per: Per) -> Table:
 
 
 def estimates_table(estimates: xr.Dataset) -> Table:
-    """Of what `thresholds` and its kin return."""
+    """The table of thresholds, pseudo-thresholds or suppression factors."""
     labels = estimates.indexes["curve"].to_frame(index=False)
     texts = {"curve": curve_names(labels.drop(columns=_SMALLER, errors="ignore"))}
     if "smaller_distance" in labels:
@@ -124,7 +124,7 @@ def estimates_table(estimates: xr.Dataset) -> Table:
 
 
 def print_table(console: Console, table: Table) -> None:
-    """Rich takes milliseconds to lay out a row, so many that need no wrapping are only padded."""
+    """Print a table. A long one that needs no wrapping is padded here, since Rich is slow."""
     if table.row_count <= _MOST_RICH_ROWS or _width(table.columns) > console.width:
         console.print(table)
         return
@@ -195,17 +195,13 @@ def _progress_row(status: Status) -> list[str]:
         if status.seconds_left < _LONGEST_ESTIMATE.total_seconds():
             left = str(timedelta(seconds=math.ceil(status.seconds_left)))
     labels = status.point.labels
-    return [
-        labels["problem"],
-        labels["decoder"],
-        *_counts(status),
-        speed,
-        left,
-    ]
+    rate, _ = _rate_and_interval(*error_rate(status.errors, status.shots - status.discards))
+    counts = f"{status.shots:,}", f"{status.errors:,}"
+    return [labels["problem"], labels["decoder"], *counts, rate, speed, left]
 
 
 def _point_names(labels: pd.DataFrame) -> tuple[list[str], list[str]]:
-    """Problems and decoders. Namesakes are told apart by the labels in which they differ."""
+    """Each point's problem and decoder, with the labels that differ where those are the same."""
     names = labels[["problem", "decoder"]].fillna("")
     names["decoder"] += labels["superseded"].map({True: " (superseded)", False: ""})
     twins = group_numbers(names)
@@ -235,8 +231,3 @@ def _rate_and_interval(best: float, low: float, high: float) -> tuple[str, str]:
     if math.isnan(best):
         return "" if math.isnan(high) else f"< {high:.2e}", ""
     return f"{best:.2e}", f"{low:.1e}–{high:.1e}"
-
-
-def _counts(status: Status) -> list[str]:
-    rate, _ = _rate_and_interval(*error_rate(status.errors, status.shots - status.discards))
-    return [f"{status.shots:,}", f"{status.errors:,}", rate]

@@ -45,6 +45,13 @@ def combine_bases(dataset: xr.Dataset, *, per: Per = "shot") -> xr.Dataset:
         `rate`, `rate_low` and `rate_high` as `error_rates` gives them, with `basis` "X+Z". Seeds
         are pooled first. Superseded points and those with no partner are left out, and
         `attrs["notes"]` says how many.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> both = shotmill.combine_bases(ds.sel(distance=5, p=0.002))
+        >>> both.basis.item(), round(both.rate.item(), 4)
+        ('X+Z', 0.0022)
     """
     rates = Rates(dataset, per, combine_bases=True)
     variables = rate_variables(rates.interval, "point", per)
@@ -52,10 +59,10 @@ def combine_bases(dataset: xr.Dataset, *, per: Per = "shot") -> xr.Dataset:
 
 
 class Rates:
-    """The rates of the points that have any shots: a row a point, or a pair of X and Z memories.
+    """The rates of the points that have shots. A row is a point, or a pair of X and Z memories.
 
     Attributes:
-        labels: Of each row. `problem` is set only as far as other labels do not say the same.
+        labels: The labels of each row. `problem` keeps only the words that no other label gives.
         per: The unit of the rates.
         interval: (best, low, high) × rows. `best` is 0 where no error was seen.
         counts: The pooled points.
@@ -74,10 +81,9 @@ class Rates:
         labels = split_labels(self.counts)[1]
         unused = {"seed", "superseded", *BOOKKEEPING} - {"settings", "num_observables"}
         labels = labels.drop(columns=list(unused), errors="ignore")
-        labels["settings"] = labels["settings"].mask(
-            labels["kind"] == "auto"
-        )  # they suit each model
-        self.labels = labels.assign(problem=_bare_names(labels))
+        # The default decoder's settings vary with the model, but it is still one decoder.
+        labels["settings"] = labels["settings"].mask(labels["kind"] == "auto")
+        self.labels = labels.assign(problem=_name_remainders(labels))
         self.members = np.arange(len(labels))[None]
         if combine_bases:
             self.labels, self.members = _paired(self.labels)
@@ -97,42 +103,42 @@ class Rates:
     def curves(self, x: str) -> tuple[pd.DataFrame, list[NDArray[np.intp]]]:
         """The labels of each curve along `x`, and its rows in the order of `x`.
 
-        A curve's points agree in every label, except those that follow `x`.
+        A curve's points agree in every label, except those that change along with `x`.
         """
         labels = self.labels[self.labels[x].notna()]
-        shared = labels.drop(columns=[x, *_followers(labels, x)])
-        numbers = _never_twice(group_numbers(shared), labels[x])
+        shared = labels.drop(columns=[x, *_dependent_labels(labels, x)])
+        numbers = _split_repeats(group_numbers(shared), labels[x])
         order = np.lexsort((pd.factorize(labels[x], sort=True)[0], numbers))
         rows = np.split(labels.index.to_numpy()[order], np.cumsum(np.bincount(numbers))[:-1])
         return shared.iloc[first_rows(numbers)].reset_index(drop=True), rows if len(labels) else []
 
 
 def curve_names(labels: pd.DataFrame) -> list[str]:
-    """Of rows or of curves: their main labels, and any others that tell them apart."""
+    """A name for each row, from its main labels and any others that tell the rows apart."""
     main = [name for name in _MAIN_LABELS if name in labels]
     others = labels.columns.drop("settings", errors="ignore")
     return describe(labels[main + telling_labels(labels, others, given=main)])
 
 
-def _bare_names(labels: pd.DataFrame) -> Any:
+def _name_remainders(labels: pd.DataFrame) -> Any:
     """What a problem's name adds to its labels: a file's stem, say, or "postselected"."""
-    said = labels[["problem", "code", "noise", "basis"]].fillna("").to_numpy().tolist()
-    names = pd.Series([_unsaid(*each) or np.nan for each in said], labels.index, object)
-    # Files such as gross_003 and gross_004 are one curve, unless only their names part them.
+    texts = labels[["problem", "code", "noise", "basis"]].fillna("").to_numpy().tolist()
+    names = pd.Series([_without_labels(*row) or np.nan for row in texts], labels.index, object)
+    # Files such as gross_003 and gross_004 are one curve, unless only their names differ.
     numbered = names.astype("str").str.contains(r"\d", na=False)
     at_one_p = labels["p"].groupby(names).transform("nunique") == 1
     twins = names.groupby(group_numbers(labels.drop(columns="problem"))).transform("nunique") > 1
     return names.mask(numbered & at_one_p & ~twins)
 
 
-def _unsaid(name: str, *labels: str) -> str:
+def _without_labels(name: str, *labels: str) -> str:
     words = f" {re.sub(_KEY_VALUE_TERMS, '', name)} "
     for label in labels:
         words = words.replace(f" {label} ", " ")
     return words.strip()
 
 
-def _followers(labels: pd.DataFrame, x: str) -> list[str]:
+def _dependent_labels(labels: pd.DataFrame, x: str) -> list[str]:
     """Labels that change whenever `x` does, as rounds may with distance, or idle noise with p."""
     candidates = [*other_labels(labels), *(["rounds"] if x == "distance" else [])]
     steps = labels[x].nunique()
@@ -145,7 +151,7 @@ def _followers(labels: pd.DataFrame, x: str) -> list[str]:
     ]
 
 
-def _never_twice(numbers: NDArray[np.int64], values: Any) -> NDArray[np.int64]:
+def _split_repeats(numbers: NDArray[np.int64], values: Any) -> NDArray[np.int64]:
     """Split each group in which a value repeats, so that no curve has two points at one place."""
     table = pd.DataFrame({"group": numbers, "value": values.to_numpy()})
     table["value"] = table.groupby(group_numbers(table)).cumcount()
@@ -161,8 +167,8 @@ def _paired(labels: pd.DataFrame) -> tuple[pd.DataFrame, NDArray[np.intp]]:
             shared[name] = text.replace(_BASIS_ENDING, "", regex=True).where(labels[name].notna())
             basis = basis.where(basis.notna(), ending)
     shared["basis"], basis = BOTH_BASES, basis.astype("str").str.upper()
-    nameless = shared["problem"].astype("str").str.replace("[XZxz]", "", regex=True)  # as in memX
-    pairs = pd.Series(group_numbers(shared.assign(problem=nameless)))
+    unmarked = shared["problem"].astype("str").str.replace("[XZxz]", "", regex=True)  # as in memX
+    pairs = pd.Series(group_numbers(shared.assign(problem=unmarked)))
     xs, zs = (pd.Series(pairs.index, pairs)[(basis == each).to_numpy()] for each in "XZ")
     xs, zs = xs[xs.index.isin(zs.index)], zs[zs.index.isin(xs.index)]
     if rivals := [*xs[xs.index.duplicated()], *zs[zs.index.duplicated()]]:

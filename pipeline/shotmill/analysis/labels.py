@@ -1,4 +1,4 @@
-"""A dataset's labels as a table: taking them off, putting them on, and naming rows by them."""
+"""Moving a dataset's labels to and from a table, and selecting and naming points by them."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -44,7 +44,7 @@ def split_labels(dataset: xr.Dataset) -> tuple[xr.Dataset, pd.DataFrame]:
 
 
 def with_labels(bare: xr.Dataset, labels: pd.DataFrame, dimension: str = "point") -> xr.Dataset:
-    """All labels but the bookkeeping share one index, so that `.sel` takes several at once."""
+    """Attach labels. All but `BOOKKEEPING` share an index, so `.sel` takes several at once."""
     columns = {str(name): values.to_numpy() for name, values in labels.items()}
     indexed = {name: values for name, values in columns.items() if name not in BOOKKEEPING}
     index = pd.MultiIndex.from_arrays(list(indexed.values()), names=list(indexed))
@@ -80,6 +80,13 @@ def fill_labels(dataset: xr.Dataset, **values: Any) -> xr.Dataset:
     """Give labels to the points that lack them, as in `fill_labels(ds, num_observables=1)`.
 
     A value that names another label copies it: `rounds="distance"`.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> filled = shotmill.fill_labels(ds, noise="uniform")
+        >>> set(filled.noise.values)
+        {'uniform'}
     """
     bare, labels = split_labels(dataset)
     check_labels(labels, values)
@@ -120,7 +127,7 @@ def check_labels(labels: pd.DataFrame, names: Iterable[str]) -> None:
 
 
 def other_labels(labels: pd.DataFrame) -> list[str]:
-    """Those that came from file names, a CSV's metadata or the user."""
+    """The labels that came from file names, a CSV's metadata or the user."""
     return [name for name in labels.columns if name not in _NAMES]
 
 

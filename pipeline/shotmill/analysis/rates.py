@@ -1,6 +1,6 @@
-"""From counts to rates: a shot, a round or a logical qubit, with likelihood intervals."""
+"""From counts to rates per shot, per round or per logical qubit, with likelihood intervals."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -31,7 +31,7 @@ ESTIMATE_NAMES = ("estimate", "estimate_low", "estimate_high", "refusal")
 
 
 class Rate(NamedTuple):
-    """Errors a shot. With no errors there is no estimate, only the bound `high`."""
+    """Errors per shot. With no errors there is no estimate, only the bound `high`."""
 
     best: float
     low: float
@@ -48,11 +48,18 @@ def error_rates(dataset: xr.Dataset, *, per: Per = "shot") -> xr.Dataset:
     """Add `rate`, `rate_low` and `rate_high`, with sinter's likelihood interval.
 
     Rates are over the shots that postselection kept. Where no error was seen, `rate` is NaN and
-    `rate_high` is the upper bound.
+    `rate_high` is the upper bound. Every point gets a rate, and keeps its `superseded` label.
 
     Args:
         dataset: A sweep's results, or any selection or grid of them.
         per: "shot", "round", "qubit" (a logical qubit, over the whole shot) or "qubit-round".
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> rates = shotmill.error_rates(ds, per="round")
+        >>> print(f"{rates.sel(distance=5, basis='Z', p=0.002).rate.item():.1e}")
+        2.0e-04
     """
     shots = dataset.shots
     interval = likelihood_interval(dataset.errors.values, kept_shots(dataset))
@@ -99,9 +106,9 @@ def likelihood_interval(errors: ArrayLike, shots: ArrayLike) -> Floats:
 
 
 def rounds_and_qubits(dataset: xr.Dataset, per: Per) -> tuple[Floats, Floats]:
-    """Of each point, in the shape of `shots`. Refuses if `per` needs one that is missing."""
+    """Each point's rounds and logical qubits. It is an error if `per` needs one that is missing."""
     if per not in UNITS:
-        raise ShotmillError(f"per is {per!r}, but must be one of {list(get_args(Per))}")
+        raise ShotmillError(f"per is {per!r}, but must be one of {list(UNITS)}")
     shots, found = dataset.shots.variable, []
     for name in ("rounds", "num_observables"):
         values = np.full(shots.shape, np.nan)
@@ -118,7 +125,7 @@ def rounds_and_qubits(dataset: xr.Dataset, per: Per) -> tuple[Floats, Floats]:
 
 
 def convert(rates: Floats, per: Per, rounds: Floats, qubits: Floats) -> Floats:
-    """From errors a shot, if each logical qubit flips independently in each round.
+    """Convert rates per shot to `per`, as if each logical qubit flips independently each round.
 
     For "round" this is `sinter.shot_error_rate_to_piece_error_rate` with `values=qubits`.
     """
@@ -137,6 +144,6 @@ def any_of(chance: Floats, count: Floats) -> Floats:
 
 
 def odd_of(chance: Floats, count: Floats) -> Floats:
-    """The chance of an odd number of them. Above 1/2 it is mirrored, as in sinter."""
+    """The chance of an odd number of such events. Above 1/2 it is mirrored, as in sinter."""
     odd = any_of(2 * np.minimum(chance, 1 - chance), count) / 2
     return np.where(chance > 0.5, 1 - odd, odd)

@@ -1,6 +1,6 @@
 """Thresholds, pseudo-thresholds and suppression factors, with bootstrap intervals.
 
-Each function gives a dataset with a row a `curve`, labelled as its points are, and the variables
+Each function gives a dataset with a row for each `curve`, with its labels and the variables
 `estimate`, `estimate_low` and `estimate_high`. Where the data allow no estimate they are NaN, and
 `refusal` says why. If that is so of every row, the function raises a `ShotmillError`.
 Superseded points are left out, and `attrs["notes"]` says so.
@@ -32,7 +32,7 @@ class _Curve(NamedTuple):
     log_rates: Floats
 
     def at(self, p: Floats) -> Floats:
-        """Straight between points, on logarithmic axes."""
+        """The log rates at `p`, interpolated in straight lines on logarithmic axes."""
         weights = [np.interp(np.log(p), np.log(self.p), unit) for unit in np.eye(len(self.p))]
         return self.log_rates @ np.reshape(weights, (len(self.p), len(p)))
 
@@ -46,8 +46,14 @@ def pseudo_thresholds(
         dataset: A sweep's results. Seeds are pooled.
         combine_bases: Count a failure in either of the X and Z memories. One basis alone fails
             about half as often, and so gives a higher figure.
-        confidence: Of the intervals, and of the test that the points lie on both sides.
-        seed: Of the bootstrap.
+        confidence: The level of the intervals, and of the test that points lie on both sides.
+        seed: The seed of the bootstrap.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> round(shotmill.pseudo_thresholds(ds.sel(distance=5)).estimate.item(), 4)
+        0.0045
     """
     curves = _Curves(Rates(dataset, "round", combine_bases=combine_bases), confidence, seed)
 
@@ -72,6 +78,12 @@ def thresholds(
 
     A row has the larger code's labels, and `smaller_code` and `smaller_distance`. `per` is as for
     `error_rates`, and the other options as for `pseudo_thresholds`.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> shotmill.thresholds(ds).estimate.round(4).values.tolist()  # in the X and Z bases
+        [0.0064, 0.0063]
     """
     curves = _Curves(Rates(dataset, per, combine_bases=combine_bases), confidence, seed)
 
@@ -98,6 +110,12 @@ def suppression_factors(
     """Λ, the factor by which the rate falls for every 2 of distance, at each p.
 
     Codes are paired and labelled as by `thresholds`, whose options these are.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> round(shotmill.suppression_factors(ds.sel(p=0.002, basis="Z")).estimate.item(), 1)
+        5.1
     """
     curves = _Curves(Rates(dataset, per, combine_bases=combine_bases), confidence, seed)
 
@@ -132,7 +150,7 @@ class _Curves:
             )
 
     def resampled(self, *indices: int, only: float | None = None) -> Iterator[_Curve]:
-        """The draws start afresh, so that no estimate depends on what else the dataset holds."""
+        """Resample curves, from a fresh seed so that other curves do not affect an estimate."""
         rng, best = np.random.default_rng(self._seed), self._rates.interval[0]
         for rows in (self._rows[index] for index in indices):
             wanted = self._p[rows] > 0 if only is None else self._p[rows] == only
@@ -144,7 +162,7 @@ class _Curves:
         return np.intersect1d(self._p[self._rows[first]], self._p[self._rows[second]])
 
     def pairs(self) -> list[tuple[int, int]]:
-        """Each curve after those of the next smaller distance in its family."""
+        """Pairs of curves in one family: one of some distance, and one of the next larger."""
         sized = self.labels[self.labels["distance"].notna()]
         pairs: list[tuple[int, int]] = []
         for _, family in sized.groupby(_families(sized)):

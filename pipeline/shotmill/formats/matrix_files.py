@@ -18,7 +18,7 @@ from shotmill.errors import ShotmillError, located
 from shotmill.formats.matrix_text import parse_matrix_text
 from shotmill.formats.text_files import FilePath, parse_file, reading, user_path
 
-MAX_ENTRIES = 500_000_000  # that a file stores: the zeros too, if it is dense
+MAX_ENTRIES = 500_000_000  # in a file, which for a dense matrix includes the zeros
 
 _BINARY_FORMS = {
     b"\x93NUMPY": "a NumPy array whose name does not end in .npy",
@@ -158,7 +158,7 @@ def _read_npz(path: FilePath) -> Any:
 
 
 def _check_header(stream: IO[bytes], size: int) -> None:
-    """Of a `.npy` file of `size` bytes, for which NumPy would allocate whatever it claims."""
+    """Check a `.npy` file of `size` bytes, since NumPy would allocate whatever its header says."""
     first = npy.read_magic(stream) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(stream)
     if dtype.hasobject:

@@ -1,7 +1,7 @@
 """Streams of shots in Stim's formats, a piece at a time.
 
-Stim reads a bit at a time, tens of times slower than a GPU decodes. So b8 and 01, which are
-already arrays, are read by NumPy. Stim parses the rest, and writes them all.
+Stim reads one bit at a time, which is tens of times slower than a GPU decodes. The b8 and 01
+formats are already arrays, so NumPy reads them. Stim parses the others, and writes all of them.
 """
 
 import io
@@ -17,14 +17,13 @@ import numpy as np
 import stim
 from numpy.typing import NDArray
 
-from shotmill.decoding.bits import byte_count
 from shotmill.errors import ShotmillError
 
 Format = Literal["01", "b8", "r8", "ptb64", "hits", "dets"]
-Shots = NDArray[np.uint8]  # bit-packed, a row a shot
+Shots = NDArray[np.uint8]  # bit-packed, with a row for each shot
 
 _PIECE_BYTES = 128 << 20  # of shots, in the file or bit-packed, whichever is more
-_MOST_PIECE_SHOTS = 1 << 21
+_MAX_PIECE_SHOTS = 1 << 21
 _GROUP = 64  # ptb64 interleaves this many shots, so pieces are multiples of it
 _READ_BYTES = 1 << 20  # what is parsed at once, so that it stays in the processor's cache
 
@@ -35,7 +34,7 @@ def _whole_groups(shots: int) -> int:
 
 @dataclass(frozen=True)
 class ShotFormat:
-    """Each shot has its detectors, and then its observables."""
+    """A format and the size of its shots. Each shot has its detectors, then its observables."""
 
     name: Format
     detectors: int
@@ -45,25 +44,29 @@ class ShotFormat:
     def _bits(self) -> int:
         return self.detectors + self.observables
 
+    @property
+    def _bytes(self) -> int:
+        return (self._bits + 7) // 8
+
     def read(self, stream: BinaryIO) -> Iterator[tuple[Shots, Shots]]:
-        """Pieces of (detection events, observables)."""
+        """Yield the detection events and the observables of many shots at a time."""
         if not self._bits and self.name in ("b8", "ptb64"):
             raise ShotmillError(f"{self.name} cannot hold shots that have no detectors")
-        shot_bytes = 1 + (byte_count(self._bits) if self.name in ("b8", "ptb64") else self._bits)
-        shots = _whole_groups(min(_PIECE_BYTES // shot_bytes, _MOST_PIECE_SHOTS))
+        shot_bytes = 1 + (self._bytes if self.name in ("b8", "ptb64") else self._bits)
+        shots = _whole_groups(min(_PIECE_BYTES // shot_bytes, _MAX_PIECE_SHOTS))
         if self.name in ("01", "hits", "dets"):
             with io.TextIOWrapper(stream, "utf-8-sig", errors="replace") as text:
-                lot = min(shots, _whole_groups(_READ_BYTES // shot_bytes))
-                lots = self._read_lines(text, lot)
-                while some := list(islice(lots, shots // lot)):
+                chunk_shots = min(shots, _whole_groups(_READ_BYTES // shot_bytes))
+                chunks = self._read_lines(text, chunk_shots)
+                while some := list(islice(chunks, shots // chunk_shots)):
                     events, observables = map(np.concatenate, zip(*some, strict=True))
                     yield events, observables
             return
-        for piece in self._runs(stream, shots) if self.name == "r8" else self._rows(stream, shots):
+        for piece in (self._read_r8 if self.name == "r8" else self._read_records)(stream, shots):
             try:
                 yield self._parse(piece)
             except (ValueError, RuntimeError) as error:
-                raise self._misfit("the data", error) from None
+                raise self._format_error("the data", error) from None
 
     def write(self, stream: BinaryIO, shots: Shots) -> None:
         if self.name == "ptb64" and len(shots) % _GROUP:
@@ -79,7 +82,7 @@ class ShotFormat:
 
     def _parse(self, piece: bytes) -> tuple[Shots, Shots]:
         if self.name == "b8":
-            return self._split(np.frombuffer(piece, np.uint8).reshape(-1, byte_count(self._bits)))
+            return self._split(np.frombuffer(piece, np.uint8).reshape(-1, self._bytes))
         if self.name == "01":
             return self._split(self._packed_digits(np.frombuffer(piece, np.uint8)))
         with tempfile.TemporaryDirectory() as folder:
@@ -110,7 +113,7 @@ class ShotFormat:
         )
         return np.hstack([rows[:, :whole], last]) if spare else rows[:, :whole], observables
 
-    def _misfit(self, what: str, cause: object) -> ShotmillError:
+    def _format_error(self, what: str, cause: object) -> ShotmillError:
         return ShotmillError(
             f"{what} is not {self.name} with {self.detectors} detectors and {self.observables} "
             f"appended observables: {' '.join(str(cause).split())} Check the model, --in_format "
@@ -135,20 +138,20 @@ class ShotFormat:
                     True,
                     key=lambda n: isinstance(parse(piece[: n + 1]), Exception),
                 )
-                raise self._misfit(f"line {piece[bad][0]}", parsed)
+                raise self._format_error(f"line {piece[bad][0]}", parsed)
             yield parsed
 
-    def _rows(self, stream: BinaryIO, shots: int) -> Iterator[bytes]:
-        """b8 and ptb64 have records of one size."""
-        record, count = byte_count(self._bits), shots
+    def _read_records(self, stream: BinaryIO, shots: int) -> Iterator[bytes]:
+        """Yield whole records of b8 or ptb64, which are all of one size."""
+        record, count = self._bytes, shots
         if self.name == "ptb64":
             record, count = self._bits * _GROUP // 8, shots // _GROUP
         while piece := stream.read(record * count):
             if len(piece) % record:
-                raise self._misfit("the data", f"It ends inside a record of {record} bytes.")
+                raise self._format_error("the data", f"It ends inside a record of {record} bytes.")
             yield piece
 
-    def _runs(self, stream: BinaryIO, shots: int) -> Iterator[bytes]:
+    def _read_r8(self, stream: BinaryIO, shots: int) -> Iterator[bytes]:
         """In r8 a byte is that many zeros, then a one unless it is 255. A one ends each shot."""
         piece, wanted = bytearray(), shots * (self._bits + 1)
         while data := stream.read(_READ_BYTES):

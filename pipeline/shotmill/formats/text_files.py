@@ -27,9 +27,9 @@ def parse_file(path: FilePath, parse: Callable[[str], T], kind: str) -> T:
 
 
 @contextmanager
-def reading(kind: str, *faults: type[Exception]) -> Iterator[None]:
-    """Say why a file is not `kind`. `faults` are what else its parser raises for a bad one."""
-    malformed: tuple[type[Exception], ...] = (ValueError, IndexError, OverflowError, *faults)
+def reading(kind: str, *others: type[Exception]) -> Iterator[None]:
+    """Turn a parser's usual exceptions, and `others`, into a message that a file is not `kind`."""
+    malformed: tuple[type[Exception], ...] = (ValueError, IndexError, OverflowError, *others)
     try:
         yield
     except ShotmillError:

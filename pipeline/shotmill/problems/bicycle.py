@@ -82,9 +82,11 @@ class BicycleCode:
         )
 
     def _orders(self) -> tuple[Order, Order]:
-        """Of the X and the Z ancillas. Both take B's terms in the middle, and a term of A that X
-        takes before those, Z takes after. So two checks meet all their shared qubits in the same
-        order, and neither disturbs the other."""
+        """The orders in which the X and the Z ancillas meet their neighbours.
+
+        Both take B's terms in the middle, and a term of A that X takes before those, Z takes after.
+        So two checks meet all their shared qubits in the same order, and do not disturb each other.
+        """
         a, b = len(self.a), len(self.b)
         if a == b == 3:
             return _X_ORDER, _Z_ORDER

@@ -44,7 +44,7 @@ def exact_text(circuit: stim.Circuit) -> str:
 
 
 def exact_line(instruction: stim.CircuitInstruction, arguments: Sequence[float] = ()) -> str:
-    """With every digit of its own arguments, or of `arguments` in their place."""
+    """The instruction's text, with every digit of its arguments, or of `arguments` if given."""
     if not (arguments := arguments or instruction.gate_args_copy()):
         return str(instruction)
     targets = re.sub(r"^\w+(\[[^]]*])?(\([^)]*\))?", "", str(instruction))

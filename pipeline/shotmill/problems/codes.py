@@ -62,9 +62,12 @@ def memory_circuit(
     """The memory experiment of a built-in code, with circuit noise of strength `p`.
 
     `distance` is for `surface`, `color` and `repetition`. `rounds` defaults to the distance.
+    `noise` is "uniform" for the noise that the code's family is published with. The other choices,
+    "uniform_depolarizing" and "si1000", are those of `add_noise`.
 
     Example:
-        >>> memory_circuit("bb144", 0.001).num_detectors
+        >>> import shotmill
+        >>> shotmill.memory_circuit("bb144", 0.001).num_detectors
         1728
     """
     if code not in get_args(Code):
@@ -90,7 +93,9 @@ def bicycle_circuit(
     """The memory experiment of any bivariate bicycle code, made as the built-in ones are.
 
     Example:
-        >>> bicycle_circuit(3, 3, "x + 1 + y", "x + 1 + xy^2", 0.001, rounds=3).num_observables
+        >>> import shotmill
+        >>> circuit = shotmill.bicycle_circuit(3, 3, "x + 1 + y", "x + 1 + xy^2", 0.001, rounds=3)
+        >>> circuit.num_observables
         4
     """
     return _noisy(BicycleCode.parse(ell, m, a, b).memory, basis, rounds, noise, p)

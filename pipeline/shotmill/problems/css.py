@@ -19,7 +19,7 @@ CssNoise = Literal["code_capacity", "phenomenological"]
 
 MAX_QUBITS = 50_000
 
-_ROWS_AT_ONCE = 256  # of H_X, whose overlaps with every row of H_Z are held
+_ROWS_AT_ONCE = 256  # rows of H_X whose overlaps with all of H_Z are in memory together
 
 
 def css_circuit(
@@ -43,7 +43,8 @@ def css_circuit(
         rounds: How many noisy rounds there are.
 
     Example:
-        >>> css_circuit([[1, 1, 1, 1]], [[1, 1, 1, 1]], 0.01).num_observables
+        >>> import shotmill
+        >>> shotmill.css_circuit([[1, 1, 1, 1]], [[1, 1, 1, 1]], 0.01).num_observables
         2
     """
     if noise not in get_args(CssNoise):
@@ -127,13 +128,13 @@ def _supports(matrix: BitMatrix) -> Iterator[list[int]]:
 
 
 def _as_integers(matrix: BitMatrix) -> Iterator[int]:
-    """A row each. Python adds such vectors a word at a time, and skips their leading zeros."""
+    """Each row as an integer, which Python adds a word at a time, skipping leading zeros."""
     return (sum(1 << column for column in columns) for columns in _supports(matrix))
 
 
 def _eliminate(vectors: Iterable[int]) -> Iterator[tuple[int, int]]:
-    """What is left of each vector once earlier ones have cleared its top bit for as long as they
-    can, and a bit for each vector in that sum."""
+    """Gaussian elimination. For each vector, yield what is left once earlier vectors have cleared
+    its top bit for as long as they can, and a mask of the vectors that add up to that."""
     reduced: dict[int, tuple[int, int]] = {}  # by top bit
     for index, vector in enumerate(vectors):
         parts = 1 << index

@@ -1,4 +1,4 @@
-"""What a problem is called by: the labels that results have a coordinate for, and all others."""
+"""A problem's labels: the standard ones, which results have a coordinate for, and any others."""
 
 import math
 import re

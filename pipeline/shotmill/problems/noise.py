@@ -130,7 +130,7 @@ def _check_gate(instruction: stim.CircuitInstruction, noise: Noise) -> None:
 
 
 def _qubits(instruction: stim.CircuitInstruction) -> list[int]:
-    """Those that it operates on. Annotations, channels and classical control take no time."""
+    """The qubits that it acts on. Annotations, channels and classical control take no time."""
     kind = stim.gate_data(instruction.name)
     measures = kind.produces_measurements and not instruction.name.startswith(("MPAD", "HERALD"))
     if not (kind.is_unitary or kind.is_reset or measures):

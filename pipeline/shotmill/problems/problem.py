@@ -11,12 +11,7 @@ from pydantic import TypeAdapter
 
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.circuit_text import read_circuit
-from shotmill.problems.codes import (
-    BICYCLE_CODES,
-    Code,
-    bicycle_circuit,
-    memory_circuit,
-)
+from shotmill.problems.codes import BICYCLE_CODES, Code, bicycle_circuit, memory_circuit
 from shotmill.problems.css import Basis, CssNoise, css_circuit
 from shotmill.problems.labels import KNOWN, Value, name_labels, standard_names
 from shotmill.problems.model import FourthCoordinate, Model
@@ -33,7 +28,7 @@ class _Problem(Strict):
         return self._title() + (" postselected" if self.postselect else "")
 
     def labels(self) -> dict[str, Any]:
-        """Its settings, and the labels that it is given, outrank those in its file's name."""
+        """The problem's labels. Its settings and given labels override those in a file's name."""
         implied, other_implied = standard_names(self._implied_labels())
         given, other_given = standard_names(dict(self.given_labels))
         others = other_implied | other_given
@@ -62,7 +57,7 @@ class _Problem(Strict):
             return model.postselect(self.postselect)
 
     def _settings(self) -> dict[str, Any]:
-        """Those of its fields that are also labels."""
+        """The fields that are also labels."""
         return self.model_dump(include=set(KNOWN), exclude_none=True)
 
     def _title(self) -> str:

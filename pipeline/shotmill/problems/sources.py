@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
-from shotmill.errors import ShotmillError, located
+from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import user_path
 from shotmill.problems.codes import Code
 from shotmill.problems.css import Basis, CssNoise
@@ -28,11 +28,11 @@ _Path = Annotated[str, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, o
 
 
 class Source(Strict):
-    """What a sweep needs to know of an entry before any file is read."""
+    """The base of every kind of entry. It can be checked and counted without reading any file."""
 
-    marks: ClassVar[tuple[str, ...]]  # the keys that only this kind has
-    axes: ClassVar[tuple[str, ...]]  # those whose lists multiply into a grid
-    file_keys: ClassVar[tuple[str, ...]] = ()  # those that name one file each
+    own_keys: ClassVar[tuple[str, ...]]  # the keys that only this kind has
+    axes: ClassVar[tuple[str, ...]]  # the keys whose lists multiply into a grid
+    file_keys: ClassVar[tuple[str, ...]] = ()  # the keys that name one file each
 
     labels: dict[str, Value] = Field(
         default={}, description="Labels for the results, such as the rounds in a file's circuit."
@@ -71,7 +71,7 @@ class Source(Strict):
         return self.model_copy(update=paths)
 
     def named_paths(self) -> tuple[str, ...]:
-        """Every path or pattern in it. No other file is read, which `shotmill serve` relies on."""
+        """Every path or pattern in the entry. `shotmill serve` relies on no other being read."""
         return tuple(self._files().values())
 
     def _files(self) -> dict[str, str]:
@@ -79,9 +79,15 @@ class Source(Strict):
 
 
 class BuiltIn(Source):
-    """Memory experiments of built-in codes. Lists multiply into a grid."""
+    """Memory experiments of built-in codes. Lists multiply into a grid.
 
-    marks = ("code",)
+    Example:
+        >>> import shotmill
+        >>> shotmill.BuiltIn(code="surface", distance=[3, 5, 7], p=[0.001, 0.002]).size
+        6
+    """
+
+    own_keys = ("code",)
     axes = ("code", "distance", "rounds", "basis", "noise", "p")
 
     code: OneOrMore[Code] = Field(description="The codes.")
@@ -97,9 +103,15 @@ class BuiltIn(Source):
 
 
 class Bicycle(Source):
-    """Memory experiments of any bivariate bicycle code. Lists multiply into a grid."""
+    """Memory experiments of any bivariate bicycle code. Lists multiply into a grid.
 
-    marks = ("ell", "m", "a", "b")
+    Example:
+        >>> import shotmill
+        >>> shotmill.Bicycle(ell=6, m=6, a="x^3+y+y^2", b="y^3+x+x^2", rounds=6, p=0.003).size
+        1
+    """
+
+    own_keys = ("ell", "m", "a", "b")
     axes = ("rounds", "basis", "noise", "p")
 
     ell: Annotated[Count, Field(ge=1)] = Field(description="The order of x.")
@@ -113,9 +125,15 @@ class Bicycle(Source):
 
 
 class Files(Source):
-    """Stim circuits (`.stim`) and detector error models (`.dem`)."""
+    """Stim circuits (`.stim`) and detector error models (`.dem`).
 
-    marks = ("files",)
+    Example:
+        >>> import shotmill
+        >>> shotmill.Files(files="noiseless.stim", noise="si1000", p=[0.001, 0.002]).size
+        2
+    """
+
+    own_keys = ("files",)
     axes = ("files", "noise", "p")
 
     files: OneOrMore[_Path] = Field(
@@ -135,15 +153,11 @@ class Files(Source):
             raise ValueError("has noise but no strength. Add p, such as p = [0.001, 0.002].")
         return self
 
-    def within(self, folder: Path) -> Self:
-        with located("files"):
-            return self.model_copy(update={"files": tuple(map(str, self.paths(folder)))})
-
     def named_paths(self) -> tuple[str, ...]:
         return self.files
 
-    def paths(self, folder: Path) -> list[Path]:
-        """The files that are named, each once. A name that exists is never read as a pattern."""
+    def within(self, folder: Path) -> Self:
+        """Each file is listed once. A name that exists is never read as a pattern."""
         found: list[Path] = []
         for pattern in map(os.path.expanduser, self.files):
             if (folder / pattern).exists():
@@ -151,14 +165,21 @@ class Files(Source):
             elif matches := glob.glob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
                 found += sorted(folder / match for match in matches)
             else:
-                raise ShotmillError(f"no file matches {folder / pattern}. Check the path.")
-        return list(dict.fromkeys(path.absolute() for path in found))
+                raise ShotmillError(f"files: no file matches {folder / pattern}. Check the path.")
+        paths = dict.fromkeys(str(path.absolute()) for path in found)
+        return self.model_copy(update={"files": tuple(paths)})
 
 
 class Css(Source):
-    """Memory experiments of a CSS code, from its check matrices. Lists multiply into a grid."""
+    """Memory experiments of a CSS code, from its check matrices. Lists multiply into a grid.
 
-    marks = file_keys = ("hx", "hz")
+    Example:
+        >>> import shotmill
+        >>> shotmill.Css(hx="hx.alist", hz="hz.alist", basis=["X", "Z"], p=[0.01, 0.02]).size
+        4
+    """
+
+    own_keys = file_keys = ("hx", "hz")
     axes = ("rounds", "basis", "noise", "p")
 
     hx: _Path = Field(description="The file of X checks, relative to the spec file.")
@@ -180,9 +201,15 @@ class Css(Source):
 
 
 class Matrices(Source):
-    """A model given as matrices, with a column for each fault."""
+    """A model given as matrices, with a column for each fault.
 
-    marks = file_keys = ("checks", "observables", "priors")
+    Example:
+        >>> import shotmill
+        >>> shotmill.Matrices(checks="H.npz", observables="L.npz", priors="priors.npy").size
+        1
+    """
+
+    own_keys = file_keys = ("checks", "observables", "priors")
     axes = ("p",)
 
     checks: _Path = Field(description="The file of detectors' rows, relative to the spec file.")
@@ -200,15 +227,15 @@ class Matrices(Source):
 
 
 def _kind(entry: Any) -> str:
-    """The kind whose marks the entry comes nearest to, so that a misspelt one is still known."""
+    """The kind whose own keys are most like the entry's, even if one of those is misspelt."""
     kinds: list[type[Source]] = [BuiltIn, Bicycle, Files, Css, Matrices]
     if not isinstance(entry, dict):
         return next((kind for kind in kinds if isinstance(entry, kind)), BuiltIn).__name__
     keys = [str(key).lower() for key in entry]
 
     def likeness(kind: type[Source]) -> tuple[int, int]:
-        exact = sum(key in kind.marks for key in keys)
-        return exact, sum(bool(get_close_matches(key, kind.marks)) for key in keys)
+        exact = sum(key in kind.own_keys for key in keys)
+        return exact, sum(bool(get_close_matches(key, kind.own_keys)) for key in keys)
 
     return max(kinds, key=likeness).__name__
 

@@ -7,16 +7,10 @@ from pathlib import Path
 
 from shotmill.bit_matrices import check_limit
 from shotmill.errors import located
+from shotmill.problems import problem as single
 from shotmill.problems.codes import code_distance
 from shotmill.problems.noise import added_noise_name
-from shotmill.problems.problem import (
-    BicycleProblem,
-    BuiltInProblem,
-    CssProblem,
-    FileProblem,
-    MatrixProblem,
-    Problem,
-)
+from shotmill.problems.problem import Problem
 from shotmill.problems.sources import Bicycle, BuiltIn, Css, Files, Matrices, Source
 from shotmill.sweep.spec import MAX_POINTS, Sweep
 
@@ -40,7 +34,7 @@ def list_problems(sweep: Sweep) -> dict[Problem, str]:
 
 
 def _problems(entry: Source, stems: dict[Path, str]) -> Iterator[Problem]:
-    """`stems` tell files apart: a file's stem, or its whole path if another file has that stem."""
+    """`stems` has each file's name in results: its stem, or its path if that stem is shared."""
     shared = entry.model_dump(exclude={"labels", *entry.axes})
     shared["given_labels"] = tuple(entry.labels.items())
     for values in product(*entry.grid.values()):
@@ -49,17 +43,17 @@ def _problems(entry: Source, stems: dict[Path, str]) -> Iterator[Problem]:
             case BuiltIn():
                 distance = code_distance(fields["code"], fields.get("distance"))
                 fields = {"rounds": distance, "distance": distance} | fields
-                yield BuiltInProblem(**fields)
+                yield single.BuiltInProblem(**fields)
             case Bicycle():
-                yield BicycleProblem(**fields)
+                yield single.BicycleProblem(**fields)
             case Css():
                 if fields["noise"] == "code_capacity":
                     fields["rounds"] = 1
-                yield CssProblem(**fields, stem=stems[Path(entry.hx)])
+                yield single.CssProblem(**fields, stem=stems[Path(entry.hx)])
             case Matrices():
-                yield MatrixProblem(**fields, stem=stems[Path(entry.checks)])
+                yield single.MatrixProblem(**fields, stem=stems[Path(entry.checks)])
             case Files():
                 if entry.p:
                     fields["noise"] = added_noise_name(fields.get("noise", "uniform"))
                 path = Path(fields.pop("files"))
-                yield FileProblem(**fields, path=path, stem=stems[path])
+                yield single.FileProblem(**fields, path=path, stem=stems[path])

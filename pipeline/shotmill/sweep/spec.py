@@ -7,11 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Self, TypeVar
 
-from pydantic import (
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field, ValidationError, model_validator
 
 from shotmill.decoding.settings import Auto, Settings, Sinter, Tagged
 from shotmill.errors import ShotmillError, located
@@ -26,7 +22,13 @@ S = TypeVar("S", bound=Strict)
 
 
 class Stop(Strict):
-    """Limits on each point's totals. The first one reached ends the point."""
+    """Limits on each point's totals. The first one reached ends the point.
+
+    Example:
+        >>> import shotmill
+        >>> shotmill.Stop(max_errors=100, max_shots=1_000_000)
+        Stop(max_errors=100, max_shots=1000000, max_seconds=None)
+    """
 
     max_errors: Annotated[Count, Field(ge=1)] | None = Field(
         default=None, description="End with the block of shots that reaches this many errors."
@@ -45,12 +47,23 @@ class Stop(Strict):
         return self
 
     def after(self, seconds: float) -> Stop:
-        """The limits on the totals of a point that earlier runs have spent `seconds` on."""
+        """The limits on a point's totals, given that earlier runs have spent `seconds` on it."""
         return self
 
 
 class Sweep(Strict):
-    """Every problem with every decoder, until a limit is reached."""
+    """Every problem with every decoder, until a limit is reached.
+
+    Example:
+        >>> import shotmill
+        >>> sweep = shotmill.Sweep(
+        ...     stop=shotmill.Stop(max_errors=100),
+        ...     problems=[shotmill.BuiltIn(code="bb72", p=[0.002, 0.003])],
+        ...     decoders=[shotmill.Relay(), shotmill.MinSum(osd_order=10)],
+        ... )
+        >>> sweep.problems[0].size * len(sweep.decoders)
+        4
+    """
 
     seed: Annotated[Count, Field(ge=0, lt=2**63)] = Field(
         default=0, description="With a problem's model, decides which shots are drawn."
@@ -58,7 +71,7 @@ class Sweep(Strict):
     stop: Stop
     problems: OneOrMore[Problems] = Field(description="What to draw shots from.")
     decoders: OneOrMore[Tagged[Auto | Settings | Sinter]] = Field(
-        default=(Auto(),), description="Each meets the same shots of each problem."
+        default=(Auto(),), description="Each decodes the same shots of a problem."
     )
 
     @model_validator(mode="after")

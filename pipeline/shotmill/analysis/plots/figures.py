@@ -46,7 +46,15 @@ def check_figure_path(path: FilePath) -> None:
 
 
 def write_figure(figure: Figure, path: FilePath, *, dpi: float = 200) -> None:
-    """Save as PNG, SVG or PDF. A PDF has TrueType fonts, since journals refuse Type 3."""
+    """Save as PNG, SVG or PDF. A PDF has TrueType fonts, since journals refuse Type 3.
+
+    The folder is made if need be. An existing file is replaced only by a complete new one.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> shotmill.write_figure(shotmill.plot_rates(ds), "rates.svg")
+    """
     check_figure_path(path)
     with matplotlib.rc_context({"pdf.fonttype": 42}):
         figure.savefig(image := io.BytesIO(), format=Path(path).suffix[1:].lower(), dpi=dpi)
@@ -72,7 +80,7 @@ def say_empty(axes: Axes, message: str) -> None:
 
 
 def add_title(axes: Axes, labels: pd.DataFrame) -> None:
-    """What all the curves have in common."""
+    """Title the axes with the labels that all the curves share."""
     names = ("code", "problem", "distance", "rounds", "basis", "noise", "p", "decoder")
     common = [name for name in names if name in labels and labels[name].nunique(dropna=False) == 1]
     title = "".join(describe(labels[common].head(1)))
@@ -80,7 +88,7 @@ def add_title(axes: Axes, labels: pd.DataFrame) -> None:
 
 
 def add_legend(axes: Axes, entries: Sequence[Entry]) -> None:
-    """Beside the axes, where it hides nothing. The figure grows to make room for it."""
+    """Put a legend beside the axes, and enlarge the figure to make room for it."""
     legend = axes.legend(
         [handle for handle, _ in entries],
         [wrapped(text, _LEGEND_COLUMNS) for _, text in entries],
@@ -166,7 +174,7 @@ def _colours(count: int) -> list[dict[str, Any]]:
 
 
 def _entries(looks: Sequence[dict[str, Any]], names: Sequence[str]) -> list[Entry]:
-    """Of too many to list, an even sample."""
+    """The entries of a legend, or an even sample of them if there are too many to list."""
     shown = np.unique(np.linspace(0, len(names) - 1, min(len(names), _MOST_ENTRIES)).round())
     entries: list[Entry] = [
         (Line2D([], [], **looks[index]), names[index]) for index in map(int, shown) if names[index]

@@ -54,6 +54,12 @@ def plot_rates(
             and otherwise "shot".
         combine_bases: Draw the rate of a failure in either of the X and Z memories.
         break_even: Against p, also draw the rate of k unencoded qubits: k·p a round.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> shotmill.plot_rates(ds, combine_bases=True).axes[0].get_ylabel()
+        'logical error rate per round'
     """
     per = per or _natural_unit(dataset)
     rates = Rates(dataset, per, combine_bases=combine_bases)
@@ -63,21 +69,21 @@ def plot_rates(
         raise ShotmillError(f"x is {x!r}, but must be a label of numbers, such as p or distance")
     if x == "p":
         places = places.where(places > 0)  # the axis is logarithmic
-    strays = rates.labels[places.isna()]
+    no_x = rates.labels[places.isna()]
     rates.labels[x] = places
     curves, rows = rates.curves(x)
 
-    figure, panels = figures.new_figure(rates.notes, max(1, bool(rows) + bool(len(strays))))
+    figure, panels = figures.new_figure(rates.notes, max(1, bool(rows) + bool(len(no_x))))
     if rates.labels.empty:
         figures.say_empty(panels[0], _NO_SHOTS)
         return figure
-    of_decoder = [name for name in (*DECODER_LABELS, "settings") if name in strays]
-    styles, entries = figures.styles_of(pd.concat([curves, strays[of_decoder]], ignore_index=True))
+    of_decoder = [name for name in (*DECODER_LABELS, "settings") if name in no_x]
+    styles, entries = figures.styles_of(pd.concat([curves, no_x[of_decoder]], ignore_index=True))
     for each, style in zip(rows, styles, strict=False):
         along = places.to_numpy()[each]
         _draw_curve(panels[0], along, rates.interval[:, each], style, len(rows) <= _MOST_BANDS)
-    if len(strays):
-        _draw_by_problem(panels[-1], strays, rates.interval[:, strays.index], styles[len(rows) :])
+    if len(no_x):
+        _draw_by_problem(panels[-1], no_x, rates.interval[:, no_x.index], styles[len(rows) :])
     entries += _finish_rate_axis(panels[0], rates, per)
     if rows:
         _finish_label_axis(panels[0], x, places.dropna().to_numpy())
@@ -94,6 +100,12 @@ def plot_speed(
     """Error rate against a worker's time for each shot: the best decoders are at the lower left.
 
     Times compare only if the points ran on the same hardware. The options are `plot_rates`'s.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> shotmill.plot_speed(ds.sel(p=0.005)).axes[0].get_xlabel()
+        'time per shot, on one worker'
     """
     per = per or _natural_unit(dataset)
     rates = Rates(dataset, per, combine_bases=combine_bases)
@@ -119,6 +131,13 @@ def plot_iterations(dataset: xr.Dataset, *, cumulative: bool = False) -> Figure:
     """The histogram of BP iterations for each point, as a share of shots for each iteration.
 
     With `cumulative`, the share of shots that took at least so many: what a limit would cut off.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> figure = shotmill.plot_iterations(ds)  # only a store has the histograms, not a CSV
+        >>> figure.axes[0].texts[0].get_text()
+        'No iterations were recorded'
     """
     rates = Rates(dataset, "shot")
     histograms = rates.counts.iteration_histogram.values
@@ -179,7 +198,7 @@ def _draw_curve(
 def _draw_points(
     axes: Axes, places: Floats, interval: Floats, styles: list[dict[str, Any]]
 ) -> None:
-    """Unjoined, with error bars. Points that share a style are drawn together."""
+    """Draw points with error bars and no line. Points that share a style are drawn together."""
     best, low, high = interval
     looks = pd.factorize(np.array([str(style) for style in styles]))[0]
     for look, row in enumerate(first_rows(looks)):
@@ -210,7 +229,7 @@ def _draw_by_problem(
 
 
 def _finish_rate_axis(axes: Axes, rates: Rates, per: Per) -> list[figures.Entry]:
-    """The interval of a point with one error reaches far down, and must not squash the rest."""
+    """Set the limits, cutting off the long interval of a point with very few errors."""
     best, low, high = rates.interval
     lowest = np.where(best > 0, np.maximum(low, best / 10), high).min()
     axes.set_yscale("log")
@@ -227,7 +246,7 @@ def _finish_label_axis(axes: Axes, x: str, places: Floats) -> None:
 
 
 def _logarithmic_x(axes: Axes, places: Floats, formatter: Formatter) -> None:
-    """With ticks between the powers of ten, where those alone would be too few."""
+    """Make the axis logarithmic, with ticks between the powers of ten if those are too few."""
     span = places.max() / places.min()
     margin = span**0.06 if span > 1 else 1.5
     axes.set(xscale="log", xlim=(places.min() / margin, places.max() * margin))
@@ -241,7 +260,7 @@ def _logarithmic_x(axes: Axes, places: Floats, formatter: Formatter) -> None:
 
 
 def _draw_break_even(axes: Axes, curves: pd.DataFrame, per: Per) -> list[figures.Entry]:
-    """The rate that is k·p a round, so that it meets a curve at the same p in every unit."""
+    """Draw k·p per round, converted so that it meets a curve at the same p in every unit."""
     sizes = curves[["num_observables", "rounds"]].astype(float)
     if "round" in per:
         sizes = sizes.assign(rounds=1.0)
