@@ -100,3 +100,9 @@ def test_a_model_without_observables_is_refused(tmp_path):
     (tmp_path / "a.dem").write_text("error(0.1) D0")
     with pytest.raises(ShotmillError, match="a has no observables"):
         plan(tmp_path, STOP + '[[problems]]\nfiles = "a.dem"')
+
+
+def test_a_spec_nested_too_deeply_is_refused(tmp_path):
+    (tmp_path / "deep.toml").write_text("problems = " + "[" * 5000 + "]" * 5000)
+    with pytest.raises(ShotmillError, match=r"deep\.toml: .*nested too deeply"):
+        Sweep.from_file(tmp_path / "deep.toml")

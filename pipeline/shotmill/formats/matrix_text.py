@@ -13,9 +13,10 @@ from shotmill.errors import ShotmillError
 
 _CURE = "Save only the numbers, with a row on each line, or use .npy, .npz, .mtx or .alist."
 
-_COMMENT = re.compile(r"(?m)#+( .*)?$")  # a spreadsheet's #N/A is not a comment
+_COMMENT = re.compile(r"(?m)#(?<!##)#*+( .*)?$")  # a spreadsheet's #N/A is not a comment
 _QUOTED_CELL = re.compile(r'"([^\s",;]*)"')
-_FOREIGN_CHARACTER = re.compile(r"[^][0-9.eE+\-,;\s]|(?<![\d.])[eE]|(?<!\d)\.(?!\d)")
+# Any character but a digit, a sign or a separator, unless it is a number's point or exponent.
+_FOREIGN_CHARACTER = re.compile(r"[^][0-9+\-,;\s](?<![\d.][eE])(?<!\d\.)(?!(?<=\.)\d)")
 _BRACKETED_ROW = re.compile(r"\[([^][]*)]")
 # The header that Octave's `save` writes, unless the file holds one full matrix.
 _OCTAVE_HEADER = re.compile(r"(?ms)^# type: (?!matrix$|scalar$)|^# name: .*^# name: ")
@@ -23,7 +24,7 @@ _OCTAVE_HEADER = re.compile(r"(?ms)^# type: (?!matrix$|scalar$)|^# name: .*^# na
 # These patterns only choose the message for text that is already refused. The first match wins.
 _FOREIGN_FORMS = {
     r"\.\.\.|[…⋮⋱]": "a printout that leaves entries out (...)",
-    r"\d×\d.*\{": "Julia's printout of a matrix",
+    r"\d×\d+ \w+": "Julia's printout of a matrix",
     r"Columns? \d+|\A\s*\w+ =\s*\n": "MATLAB's or Octave's printout of a matrix",
     r"\[,1]": "R's printout of a matrix",
     r"Z\(2\)|GF\(2\)": "a matrix over GF(2) as GAP, Magma or Sage writes it",
@@ -39,7 +40,7 @@ _FOREIGN_FORMS = {
 
 def parse_matrix_text(text: str) -> NDArray[np.float64]:
     """The matrix in `text`. A flat list with one number on each line gives a vector."""
-    if _OCTAVE_HEADER.search(text):
+    if "# name: " in text and _OCTAVE_HEADER.search(text):
         raise _refusal("in Octave's own text format, and not one full matrix")
     text = _QUOTED_CELL.sub(r"\1", _COMMENT.sub("", text))
     if foreign := _FOREIGN_CHARACTER.search(text):
@@ -101,7 +102,7 @@ def _separator(table: str) -> str | None:
         )
     if "\t" in table and not re.search(r"[\d.] +[-+.\d]", table):
         marks.append("\t")  # two in a row leave an empty cell between them
-    if padded := re.search(r"(?<![^\s,;])0\d\S{0,20}", table):
+    if padded := re.search(r"0(?=\d)(?<![^\s,;]0)\S{1,20}", table):
         raise _refusal(f"a table with decimal commas or with groups of bits, as in {padded[0]!r}")
     return marks[0] if marks else None
 

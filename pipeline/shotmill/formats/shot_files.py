@@ -23,7 +23,7 @@ Format = Literal["01", "b8", "r8", "ptb64", "hits", "dets"]
 Shots = NDArray[np.uint8]  # bit-packed, with a row for each shot
 
 _PIECE_BYTES = 128 << 20  # of shots, in the file or bit-packed, whichever is more
-_MAX_PIECE_SHOTS = 1 << 21
+_MOST_PIECE_SHOTS = 1 << 21
 _GROUP = 64  # ptb64 interleaves this many shots, so pieces are multiples of it
 _READ_BYTES = 1 << 20  # what is parsed at once, so that it stays in the processor's cache
 
@@ -53,7 +53,7 @@ class ShotFormat:
         if not self._bits and self.name in ("b8", "ptb64"):
             raise ShotmillError(f"{self.name} cannot hold shots that have no detectors")
         shot_bytes = 1 + (self._bytes if self.name in ("b8", "ptb64") else self._bits)
-        shots = _whole_groups(min(_PIECE_BYTES // shot_bytes, _MAX_PIECE_SHOTS))
+        shots = _whole_groups(min(_PIECE_BYTES // shot_bytes, _MOST_PIECE_SHOTS))
         if self.name in ("01", "hits", "dets"):
             with io.TextIOWrapper(stream, "utf-8-sig", errors="replace") as text:
                 chunk_shots = min(shots, _whole_groups(_READ_BYTES // shot_bytes))

@@ -38,5 +38,7 @@ def reading(kind: str, *others: type[Exception]) -> Iterator[None]:
         raise ShotmillError(f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ShotmillError("is not UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise ShotmillError(f"is not {kind}: its brackets are nested too deeply") from None
     except malformed as error:
         raise ShotmillError(f"is not {kind}: {error}") from None
