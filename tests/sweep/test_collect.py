@@ -141,3 +141,43 @@ def test_a_store_of_the_first_release_opens_and_resumes(run, tmp_path):
     assert (old.errors.values.tolist(), old.discards.values.tolist()) == ([55, 143], [0, 0])
     sweep = small_sweep({"max_shots": 5000}, p=(0.005, 0.01), seed=3)
     assert counts_of(run(sweep, "sweep.zarr")) == counts_of(run(sweep))
+
+
+def test_a_store_of_format_1_keeps_its_ids_and_resumes(run, tmp_path):
+    shutil.unpack_archive(ROOT / "tests" / "store" / "released-0.2.1.zip", tmp_path)
+    problems = [{"code": "repetition", "distance": 3, "p": [0.02, 0.05]}]
+    decoders = [{"kind": "relay"}, {"kind": "sinter", "decoder": "pymatching"}]
+    sweep = Sweep(seed=3, stop={"max_shots": 2000}, problems=problems, decoders=decoders)
+    resumed, fresh = run(sweep, "sweep.zarr"), run(sweep)
+    # Nothing recorded which PyMatching the old points used, so those two begin again.
+    assert (resumed.sizes["point"], resumed.superseded.sum()) == (22, 5 + 2)
+    for decoder in ("relay", "pymatching"):
+        found, expected = (
+            each.sel(code="repetition", decoder=decoder) for each in (resumed, fresh)
+        )
+        assert found.id.values.tolist() == expected.id.values.tolist()
+        assert found.failed_shots.values.tolist() == expected.failed_shots.values.tolist()
+        assert found.shots.values.tolist() == [2000, 2000]
+    assert '"pymatching": "' in found.decoder_packages.values[0]
+
+
+def test_an_edited_file_supersedes_its_points_and_both_still_replay(run, tmp_path):
+    def edit_and_run(p):
+        file.write_text(f"X_ERROR({p}) 0\nM 0\nOBSERVABLE_INCLUDE(0) rec[-1]\nDETECTOR")
+        return run(Sweep(stop={"max_shots": 200}, problems=[{"files": str(file)}]))
+
+    file = tmp_path / "memory.stim"
+    old = edit_and_run(0.3).errors.item()
+    dataset = edit_and_run(0.1)
+    file.unlink()
+    assert dataset.superseded.values.tolist() == [True, False]
+    assert dataset.sel(problem="memory").errors.item() < old
+    for point, p in ((dataset.sel(problem="memory"), 0.1), (dataset.sel(superseded=True), 0.3)):
+        failures = replay(point)
+        assert failures.model.priors.tolist() == pytest.approx([p])
+        assert failures.observables.sum() == point.errors.item()
+    assert replay(dataset).model.priors.tolist() == pytest.approx([0.1])
+
+    reverted = edit_and_run(0.3)
+    assert reverted.superseded.values.tolist() == [False, True]
+    assert reverted.seconds[0] == dataset.seconds[0]

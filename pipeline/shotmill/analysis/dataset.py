@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,16 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from shotmill.analysis.labels import with_labels
+from shotmill.analysis.point_index import preferring_current
 from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
 from shotmill.store import schema
 from shotmill.store.schema import Label, Variable
+from shotmill.store.snapshot import MODELS
+from shotmill.store.storage import store_path
 from shotmill.store.studies import load_study
-from shotmill.store.sweeps import Contents, open_group
+from shotmill.store.sweeps import Contents, holds_study
 
 Counters = Mapping[str, NDArray[np.int64]]
 
@@ -41,13 +43,16 @@ def load(path: FilePath) -> xr.Dataset:
 
     A study's store gives a row for each `case` instead.
     """
-    if Path(path).exists() and not Path(path).is_dir():
+    path = store_path(path)
+    if path.exists() and not path.is_dir():
         return _load_csv(path)
-    if schema.STUDY_KEY in open_group(path).attrs:
+    if holds_study(path):
         return load_study(path)
     contents = Contents(path)
     counters = {name: contents.counts[:, column] for name, column in contents.counters.items()}
-    return _assemble(contents.labels, counters, contents.runs)
+    folder = path.absolute() / MODELS
+    files = [name and f"{folder}/{name}" for name in contents.labels["model_file"]]
+    return _assemble(contents.labels | {"model_file": files}, counters, contents.runs)
 
 
 def to_grid(dataset: xr.Dataset, *dimensions: str) -> xr.Dataset:
@@ -56,6 +61,9 @@ def to_grid(dataset: xr.Dataset, *dimensions: str) -> xr.Dataset:
     A cell with no point is NaN. Two points in one cell are an error: select one, or add the label
     that tells them apart.
     """
+    if "superseded" not in dimensions and "superseded" in dataset.coords:
+        old = dataset.superseded.values == 1
+        dataset = dataset.isel(point=~old) if old.any() and not old.all() else dataset
     labels = [name for name in dataset.xindexes.get_all_coords("point") if name != "point"]
     if not dimensions or set(dimensions) - set(labels):
         raise ShotmillError(f"a grid needs labels from {labels}, not {list(dimensions)}")
@@ -98,7 +106,7 @@ def _assemble(
     columns = {label.name: _column(label, labels[label.name]) for label in schema.LABELS}
     columns["superseded"] = np.array([flag == 1 for flag in labels["superseded"]], np.bool_)
     columns |= _expanded(labels["metadata"])
-    return with_labels(dataset.drop_vars("microseconds"), pd.DataFrame(columns))
+    return preferring_current(with_labels(dataset.drop_vars("microseconds"), pd.DataFrame(columns)))
 
 
 def _variable(variable: Variable, counters: Counters, points: int) -> xr.DataArray:

@@ -1,10 +1,12 @@
 """Putting results together, without counting any shot twice."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from shotmill.analysis.dataset import load
 from shotmill.analysis.labels import (
@@ -14,9 +16,11 @@ from shotmill.analysis.labels import (
     split_labels,
     with_labels,
 )
+from shotmill.analysis.point_index import preferring_current
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.text_files import FilePath
 from shotmill.store import schema
+from shotmill.store.superseding import slots
 
 _FAILED = schema.FAILED_SHOTS.name
 _COUNTS = [*(variable.name for variable in schema.VARIABLES), "seconds"]
@@ -42,11 +46,43 @@ def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
     bare = xr.concat(parts, "point", data_vars="all", join="outer", fill_value=fill)
     labels = pd.concat(tables, ignore_index=True)
 
+    origins = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+    changed = pd.factorize(labels["last_changed"].fillna(""), sort=True)[0]
+    labels["superseded"] = _superseded(labels, origins, changed)
+
     points = group_numbers(labels[["id"]])
     # On a tie a store's copy wins, since a CSV has no histograms or failed shots.
-    best_first = np.lexsort((labels["source"].isna(), -bare.shots.values))
+    best_first = np.lexsort((-changed, labels["source"].isna(), -bare.shots.values))
     kept = best_first[first_rows(points[best_first])]
-    return with_labels(bare.isel(point=kept), labels.iloc[kept]).assign_attrs(runs=runs)
+    merged = with_labels(bare.isel(point=kept), labels.iloc[kept])
+    return preferring_current(merged).assign_attrs(runs=runs)
+
+
+def _superseded(labels: pd.DataFrame, origins: NDArray[Any], changed: NDArray[Any]) -> Any:
+    """For each row of several sources, whether its point is superseded in the merged dataset.
+
+    `origins` numbers each row's source, and `changed` ranks the rows by their `last_changed`.
+    """
+    table = labels[["id", "point_version", "superseded"]].assign(origin=origins, changed=changed)
+    table["superseded"] = table["superseded"] == 1
+    # Two stores may well hold two different cascades under one name, so the settings must agree.
+    settings = labels["settings"].where(labels["kind"] != "auto")
+    table["slot"] = group_numbers(pd.DataFrame({"slot": slots(labels), "settings": settings}))
+    table = table.sort_values(["changed", "superseded"])
+
+    # What was last said of a version holds for all of its seeds and copies.
+    known = table.dropna(subset="point_version").copy()
+    versions = ["slot", "point_version"]
+    known["superseded"] = known.groupby(versions)["superseded"].transform("last")
+    # Then each slot's current versions are those of the source that asked for it last.
+    current = known[~known["superseded"]]
+    latest = current[current["changed"] == current.groupby("slot")["changed"].transform("max")]
+    winners = current.merge(latest[["slot", "origin"]].drop_duplicates())
+    won = pd.MultiIndex.from_frame(known[versions]).isin(
+        pd.MultiIndex.from_frame(winners[versions])
+    )
+    table.loc[known.index, "superseded"] = ~won
+    return table.groupby("id")["superseded"].transform("last").sort_index().to_numpy(np.bool_)
 
 
 def pool_seeds(dataset: xr.Dataset) -> xr.Dataset:
@@ -55,7 +91,9 @@ def pool_seeds(dataset: xr.Dataset) -> xr.Dataset:
     A pooled point has no `seed` and no `failed_shots`, and is never pooled again.
     """
     bare, labels = split_labels(dataset)
-    same = labels.drop(columns=["seed", *(set(BOOKKEEPING) - {"model", "settings"})])
+    same = labels.drop(
+        columns=["seed", *(set(BOOKKEEPING) - {"model", "settings", "point_version"})]
+    )
     pools = group_numbers(same)
     # One seed under two ids, as after a change of algorithm, means the same shots twice.
     repeated = pd.DataFrame({"pool": pools, "seed": labels["seed"]}).duplicated()
@@ -75,7 +113,7 @@ def pool_seeds(dataset: xr.Dataset) -> xr.Dataset:
     if several.any():
         kept["seed"] = kept["seed"].astype(object).mask(several)
         kept["id"] = kept["id"].mask(several, labels["id"].groupby(pools).agg(_joint_id))
-    return with_labels(pooled, kept)
+    return preferring_current(with_labels(pooled, kept))
 
 
 def _counts(bare: xr.Dataset) -> xr.Dataset:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
@@ -14,6 +15,7 @@ from shotmill.decoding.settings import Settings, Sinter, settings_from_json
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
 from shotmill.problems.problem import problem_from_json
+from shotmill.sampling.saved_model import read_model
 from shotmill.sampling.shots import FaultTables, row_words, shot_source, split_row
 
 
@@ -54,18 +56,19 @@ def replay(
         model: The point's model, if its file is no longer where it was. It must be
             postselected as the point's was.
     """
+    if point.id.size > 1 and point.superseded.ndim == 1 and not point.superseded.all():
+        point = point.isel({point.superseded.dims[0]: point.superseded.values != 1})
     if point.id.size != 1:
         raise ShotmillError(f"replay takes one point, and this is {point.id.size}. Select one.")
     if not isinstance(point.source.item(), str):
         raise ShotmillError(
             "replay needs a point of a store. A CSV does not say how to draw shots."
         )
-    problem = problem_from_json(point.source.item())
-    model = model or problem.build()
+    model = model or _model_of(point)
     if model.fingerprint != point.model.item():
         raise ShotmillError(
-            f"this is not the model that the shots of {problem.name} were drawn from. Pass that "
-            "one as model=, made with the version of Stim that attrs['runs'] records."
+            f"this is not the model that the shots of {point.problem.item()} were drawn from. Pass "
+            "that one as model=, made with the version of Stim that attrs['runs'] records."
         )
     failed = point.failed_shots.values
     indices = np.asarray(failed[failed >= 0] if shots is None else shots, np.int64)
@@ -88,6 +91,14 @@ def replay(
         model,
         settings_from_json(point.settings.item()),
     )
+
+
+def _model_of(point: xr.Dataset) -> Model:
+    """The store's copy. A point that has none is built again from its problem."""
+    file = point.model_file.item()
+    if isinstance(file, str) and Path(file).exists():
+        return read_model(Path(file))
+    return problem_from_json(point.source.item()).build()
 
 
 def _faults(model: Model, tables: FaultTables, shots: NDArray[np.int64]) -> NDArray[np.bool_]:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 Metadata = dict[str, Any]  # the content of a zarr.json
 
 METADATA_FILE = "zarr.json"
+DAMAGED = "the store is damaged: "
 COMPRESSORS = (
     {"name": "zstd", "configuration": {"level": 0, "checksum": False}},
     {"name": "crc32c"},
@@ -257,7 +258,7 @@ def read_file(file: Path) -> bytes:
 
 
 def damaged(file: Path, cause: str) -> DamagedStoreError:
-    return DamagedStoreError(f"the store is damaged: {file} {cause}")
+    return DamagedStoreError(f"{DAMAGED}{file} {cause}")
 
 
 def _checksum(metadata: Metadata) -> str:

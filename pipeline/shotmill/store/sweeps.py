@@ -1,214 +1,310 @@
-"""The Zarr store, which stays whole wherever its writer is killed.
+"""A sweep's Zarr store, which stays whole if its writer is killed or the power fails.
 
-Replacing one file is atomic, so every change takes effect through exactly one file:
+Each file is replaced in one step, and is on the disk before the next is begun. Every change takes
+effect through exactly one file:
 
 - All of a point's counters lie in one chunk of `counts`.
 - Readers take every array's shape from the consolidated metadata in the root. New points and
   counters are written beyond those shapes, out of sight, and then the root is replaced.
+- When the counters outgrow a chunk, wider chunks are written under other names, and then the
+  root is replaced. Zarr allows two forms of name, `c.0.0` and `c/0/0`, which take turns.
 - A new store is made under another name, and renamed.
 """
 
 from __future__ import annotations
 
-import threading
-import warnings
+import json
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-import zarr
 from numpy.typing import NDArray
 
 from shotmill.errors import ShotmillError
+from shotmill.formats.atomic import remove_drafts, write_file
 from shotmill.formats.text_files import FilePath
-from shotmill.store.schema import FORMAT, FORMAT_KEY, LABELS, STUDY_KEY, Label
-from shotmill.store.storage import drafting, is_vacant, locked
+from shotmill.sampling.saved_model import file_name
+from shotmill.store import arrays, migration, storage
+from shotmill.store.schema import LABELS, STUDY_KEY
+from shotmill.store.snapshot import BACKUP, COUNTER, COUNTS, EXTRAS, MODELS, Snapshot
+from shotmill.store.storage import METADATA_FILE, DamagedStoreError, Metadata
+from shotmill.store.superseding import superseded_after
 
 Labels = Mapping[str, Any]
 Counts = Mapping[str, int]
 
+# Among the labels that `declare` is given, this key holds the bytes of the point's model file.
+SAVED_MODEL = "saved_model"
+
 _POINTS_PER_CHUNK = 16  # of `counts`, whose chunks are rewritten at every commit
 _LABELS_PER_CHUNK = 4096
 _LEAST_COUNTER_ROOM = 1024
-
-_filtering = threading.Lock()  # the filters of warnings are shared by all threads
-
-
-def open_group(path: FilePath) -> zarr.Group:
-    """A store for reading, as its last finished change left it."""
-    try:
-        group = zarr.open_group(Path(path), mode="r")
-        version = group.attrs[FORMAT_KEY]
-    except (OSError, ValueError, KeyError):
-        cause = "is not a shotmill store" if Path(path).exists() else "does not exist"
-        raise ShotmillError(f"{path} {cause}") from None
-    if version not in (1, FORMAT):
-        raise ShotmillError(
-            f"{path} has store format {version}, and this shotmill reads format {FORMAT}. "
-            "Upgrade shotmill."
-        )
-    return group
+# A run that does not give these leaves them as they were. It clears any other label.
+_LASTING_LABELS = ("request", "model_file", "last_changed")
 
 
 class Contents:
-    """What a store holds, in memory. A path with no store yet reads as an empty one."""
+    """What a store holds, in memory. A path with no store yet reads as an empty one.
+
+    Every file is checked, and a damaged one raises `DamagedStoreError`.
+
+    Attributes:
+        labels: Each label's values, a point each.
+        rows: Each point's position, by its id.
+        counters: Each counter's column in `counts`, by its name.
+        counts: int64, (points, counters).
+        runs: The spec, versions and devices of each run that wrote to the store.
+    """
 
     def __init__(self, path: FilePath) -> None:
-        self.path = Path(path)
+        self.path = storage.store_path(path)
         self.labels: dict[str, list[Any]] = {label.name: [] for label in LABELS}
-        self.counters: dict[str, int] = {}  # the column of each
+        self.counters: dict[str, int] = {}
         self.counts = np.zeros((0, 0), np.int64)
         self.runs: list[dict[str, Any]] = []
-        if not is_vacant(self.path):
-            group = _open_sweep(path)
-            self.counters = {name: i for i, name in enumerate(_read(group, "counter").tolist())}
-            self.counts = _read(group, "counts")
-            for label in LABELS:
-                blank = [label.stored(None)] * len(self.counts)  # a label newer than the store
-                held = label.name in group
-                self.labels[label.name] = _read(group, label.name).tolist() if held else blank
-            self.runs = cast(list[dict[str, Any]], group.attrs["runs"])
-        self.rows = {identity: row for row, identity in enumerate(self.labels["id"])}
+        self._arrays: dict[str, Metadata] = {}  # as the root on the disk lists them
+        if not storage.is_vacant(self.path):
+            self._take(_read_whole(self.path))
+        self.rows = _positions(self.labels["id"])
 
     def counts_of(self, identity: str) -> Counts:
         if identity not in self.rows:
             return {}
         return dict(zip(self.counters, self.counts[self.rows[identity]].tolist(), strict=True))
 
+    def labels_with(self, points: Sequence[Labels]) -> dict[str, list[Any]]:
+        """The labels that the store will have once a run has declared these points."""
+        rows = _positions([*self.rows, *(point["id"] for point in points)])
+        labels, added = {}, len(rows) - len(self.rows)
+        for name in self.labels.keys() - {label.name for label in LABELS}:  # a later release's
+            labels[name] = self.labels[name] + arrays.blank(self._arrays[name], [added]).tolist()
+        for label in LABELS:
+            blank = np.array(label.stored(None)).item()
+            labels[label.name] = column = self.labels[label.name] + [blank] * added
+            for point in points:
+                if (value := point.get(label.name)) is not None:
+                    stored = label.stored(value)
+                    column[rows[point["id"]]] = stored if label.dtype is str else stored.item()
+                elif label.name not in _LASTING_LABELS:
+                    column[rows[point["id"]]] = blank
+
+        asked = {rows[point["id"]] for point in points}
+        labels["superseded"] = superseded_after(self.labels, labels, asked)
+        flags = zip(self.labels["superseded"], labels["superseded"], strict=False)
+        now = datetime.now(UTC).isoformat(timespec="microseconds")
+        for row in asked | {row for row, (old, new) in enumerate(flags) if (old == 1) != new}:
+            if labels["point_version"][row]:
+                labels["last_changed"][row] = now
+        return labels
+
+    def count_replaced_by(self, points: Sequence[Labels]) -> int:
+        """How many of the store's current points a run of these would mark as superseded."""
+        flags = zip(self.labels["superseded"], self.labels_with(points)["superseded"], strict=False)
+        return sum(old != 1 and new == 1 for old, new in flags)
+
+    def _take(self, snapshot: Snapshot) -> None:
+        values = dict(snapshot.values)
+        self.counts, self.counters = values.pop(COUNTS), _positions(values.pop(COUNTER))
+        self.labels = {name: column.tolist() for name, column in values.items()}
+        self.runs = snapshot.root["attributes"]["runs"]
+        self._arrays = storage.arrays_of(snapshot.root)
+
 
 class Store(Contents):
     """The one writer of a store. Get it from `writing`."""
 
-    def __init__(self, path: FilePath) -> None:
-        super().__init__(path)
-        self._counts = self._array("counts")
-        group = _open_sweep(path)
-        if missing := [label for label in LABELS if label.name not in group]:
-            _add_labels(self.path, missing, len(self.rows))
-
     def declare(self, points: Sequence[Labels], counters: Iterable[str]) -> None:
-        """Make room for any of these that are new, and relabel the points that are not."""
-        names = list(dict.fromkeys([*self.counters, *counters]))
-        if len(names) > self._counts.chunks[1]:
-            raise ShotmillError(
-                f"{self.path} was made for models with fewer observables than this sweep has. "
-                "Run these problems into a new store."
-            )
-        for point in points:
-            self.rows.setdefault(point["id"], len(self.rows))
-        for label in LABELS:
-            stored = self.labels[label.name]
-            column = stored + [label.stored(None)] * (len(self.rows) - len(stored))
-            for point in points:
-                if point.get(label.name) is not None:
-                    column[self.rows[point["id"]]] = label.stored(point[label.name])
-            self._replace(label.name, stored, column)
-            self.labels[label.name] = column
-        self._replace("counter", list(self.counters), names)
-        self.counters = {name: column for column, name in enumerate(names)}
+        """Add any of these points and counters that are new, and relabel the other points.
 
-        growth = np.subtract((len(self.rows), len(names)), self.counts.shape)
-        self.counts = np.pad(self.counts, [(0, extra) for extra in growth])
-        self._counts.resize(self.counts.shape)
-        _publish(self.path)
+        Older points that these replace are marked as superseded.
+        """
+        models = {point[SAVED_MODEL] for point in points if point.get(SAVED_MODEL)}
+        names = {content: file_name(content) for content in models}
+        labels = self.labels_with(
+            [{**point, "model_file": names.get(point.get(SAVED_MODEL))} for point in points]
+        )
+        all_counters = list(_positions([*self.counters, *counters]))
+        growth = np.subtract((len(labels["id"]), len(all_counters)), self.counts.shape)
+        counts = np.pad(self.counts, [(0, extra) for extra in growth])
+        self.save(labels, all_counters, counts, models)
 
     def commit(self, points: Mapping[str, Counts]) -> None:
-        """Replace the counts of some points, by id."""
+        """Replace the counts of some points, by id. They are on the disk when this returns."""
         for identity, counts in points.items():
             columns = [self.counters[name] for name in counts]
             self.counts[self.rows[identity], columns] = list(counts.values())
         for chunk in {self.rows[identity] // _POINTS_PER_CHUNK for identity in points}:
-            rows = slice(chunk * _POINTS_PER_CHUNK, (chunk + 1) * _POINTS_PER_CHUNK)
-            self._counts[rows] = self.counts[rows]
+            self._write_chunk(COUNTS, self.counts, (chunk, 0))
 
     def mark_failed(self, identity: str, cause: str) -> None:
-        self.labels["failed"][self.rows[identity]] = cause
-        self._array("failed")[self.rows[identity]] = cause
+        row, causes = self.rows[identity], self.labels["failed"]
+        causes[row] = cause
+        self._write_chunk("failed", np.array(causes, object), (row // _LABELS_PER_CHUNK,))
 
     def save_runs(self) -> None:
         """Write `runs`, the record of how the store came to be."""
-        with _quietly():
-            zarr.open_group(self.path, mode="r+", use_consolidated=True).attrs["runs"] = self.runs
+        self._write(self._root_files(self._arrays))
 
-    def _array(self, name: str) -> zarr.Array[Any]:
-        return zarr.open_array(self.path, path=name, mode="r+")
+    def save(
+        self,
+        labels: dict[str, list[Any]],
+        counters: Sequence[str],
+        counts: NDArray[np.int64],
+        models: Iterable[bytes] = (),
+    ) -> None:
+        """Make the store hold these, which must begin with its present points and counters."""
+        self.labels, self.rows = labels, _positions(labels["id"])
+        self.counters, self.counts = _positions(counters), counts
+        old, new = self._arrays, self._layout()
+        self._write((f"{MODELS}/{file_name(content)}", content) for content in models)
+        self._write(self._files(new))
+        self._arrays = new
+        # Other programs may read an array's own metadata. Ours is in the root.
+        self._write(_metadata_files(new, old))
+        self._remove_unused_chunks()
 
-    def _replace(self, name: str, old: list[Any], new: list[Any]) -> None:
-        array = self._array(name)
-        values = np.array(new, array.dtype)
-        if array.shape != values.shape:  # a killed writer may have left it longer
-            array.resize(values.shape)
-        if repr(np.array(old, array.dtype).tolist()) != repr(values.tolist()):  # NaN equals NaN
-            array[:] = values
+    def _files(self, layout: dict[str, Metadata]) -> Iterator[tuple[str, bytes]]:
+        """The files that take the store to `layout`, in a safe order. The root is the last."""
+        for name, values in {**self.labels, COUNTER: [*self.counters], COUNTS: self.counts}.items():
+            for key, content in arrays.encode_chunks(layout[name], values):
+                yield f"{name}/{key}", content
+        yield from _metadata_files(layout, [name for name in layout if name not in self._arrays])
+        yield f"{EXTRAS}/{METADATA_FILE}", storage.encode_metadata(storage.group_metadata({}))
+        yield from self._root_files(layout)
+
+    def _root_files(self, layout: dict[str, Metadata]) -> Iterator[tuple[str, bytes]]:
+        """The backup repeats all but the counts, so no one damaged file can cost every point."""
+        root = storage.group_metadata({"runs": self.runs}, layout)
+        backup = {"root": root, "values": {**self.labels, COUNTER: [*self.counters]}}
+        yield BACKUP, storage.compress(json.dumps(backup).encode())
+        yield METADATA_FILE, storage.encode_metadata(root)
+
+    def _layout(self) -> dict[str, Metadata]:
+        """The metadata of every array, for the points and counters that are now in memory."""
+        points, counters = {"point": len(self.rows)}, {COUNTER: len(self.counters)}
+        layout = {name: array | {"shape": [len(self.rows)]} for name, array in self._arrays.items()}
+        for label in LABELS:
+            data_type = "string" if label.dtype is str else np.dtype(label.dtype).name
+            layout[label.name] = arrays.array_metadata(
+                data_type, points, [_LABELS_PER_CHUNK], {"long_name": label.meaning}
+            )
+        layout[COUNTER] = arrays.array_metadata("string", counters, [_LABELS_PER_CHUNK], {})
+
+        room, separator = max(_LEAST_COUNTER_ROOM, 2 * len(self.counters)), "."
+        if old := self._arrays.get(COUNTS):
+            if arrays.is_checked(old) and len(self.counters) <= arrays.chunk_shape(old)[1]:
+                room, separator = arrays.chunk_shape(old)[1], arrays.separator(old)
+            elif arrays.separator(old) == ".":
+                separator = "/"
+        coordinates = {"coordinates": " ".join(name for name in layout if name in self.labels)}
+        chunk = [_POINTS_PER_CHUNK, room]
+        counts = arrays.array_metadata("int64", points | counters, chunk, coordinates)
+        return layout | {COUNTS: arrays.with_separator(counts, separator)}
+
+    def _write(self, files: Iterable[tuple[str, bytes]]) -> None:
+        """Write those of the files that differ from what is on the disk, one after another."""
+        for key, content in files:
+            file = self.path / key
+            if not file.exists() or file.read_bytes() != content:
+                write_file(file, content)
+
+    def _write_chunk(self, name: str, values: NDArray[Any], place: arrays.Place) -> None:
+        array = self._arrays[name]
+        file = self.path / name / storage.chunk_key(array, place)
+        write_file(file, arrays.encode_chunk(array, values, place))
+
+    def _remove_unused_chunks(self) -> None:
+        """Delete the chunks that have the form of name that their array no longer uses."""
+        for name, array in self._arrays.items():
+            other = arrays.with_separator(array, "/" if arrays.separator(array) == "." else ".")
+            for key in storage.chunk_keys(other).values():
+                (self.path / name / key).unlink(missing_ok=True)
+                for folder in Path(key).parents[:-1]:
+                    with suppress(OSError):  # It is absent, or still holds something.
+                        (self.path / name / folder).rmdir()
+
+    def _create(self) -> None:
+        storage.write_new_folder(self.path, dict(self._files(self._layout())))
+
+    def _take_over(self) -> None:
+        """Clear up after a killed writer, and bring an older store up to date."""
+        remove_drafts(self.path)
+        migration.remove_old_drafts(self.path, list(self._arrays))
+        self.save(self.labels, list(self.counters), self.counts)
 
 
 @contextmanager
 def writing(path: FilePath, counters: int = 0) -> Iterator[Store]:
-    """Lock a store, making it first if need be, with room for at least that many counters."""
-    path = Path(path)
-    if is_vacant(path):
-        with drafting(path) as draft:
-            _create(draft, max(_LEAST_COUNTER_ROOM, 2 * counters))
-    _open_sweep(path)
-    with locked(path, path / "counts" / ".lock"):  # in the root, Zarr would warn of it
-        for abandoned in path.rglob("*.partial"):  # Zarr's drafts
-            abandoned.unlink()
-        yield Store(path)
+    """Lock a store, making it first if need be. A damaged store is refused, and left as it is."""
+    unlocked = Store(path)
+    if storage.is_vacant(path := unlocked.path):
+        unlocked._create()
+    with storage.locked(path, path / COUNTS / ".lock"):  # In the root, Zarr would warn of it.
+        store = Store(path)
+        store._take_over()
+        yield store
 
 
-def _open_sweep(path: FilePath) -> zarr.Group:
-    if study := (group := open_group(path)).attrs.get(STUDY_KEY):
+def open_group(path: FilePath) -> Any:
+    import zarr
+
+    holds_study(Path(path))
+    return zarr.open_group(Path(path), mode="r")
+
+
+def holds_study(path: Path) -> bool:
+    """Whether the store at `path` is a study's and not a sweep's. Anything else is an error."""
+    with _advising_repair(path):
+        if resembles_sweep(path):
+            storage.read_file(path / METADATA_FILE)
+        return STUDY_KEY in storage.read_attributes(path)
+
+
+def resembles_sweep(path: Path) -> bool:
+    """Whether a folder has a sweep's arrays, whatever has become of its root."""
+    return all((path / name / METADATA_FILE).exists() for name in (COUNTS, COUNTER, "id"))
+
+
+def _read_whole(path: Path) -> Snapshot:
+    if holds_study(path):
+        study = storage.read_attributes(path)[STUDY_KEY]
         raise ShotmillError(f"{path} holds the study {study}. Choose another store for a sweep.")
-    return group
-
-
-def _read(group: zarr.Group, name: str) -> NDArray[Any]:
-    return np.asarray(cast("zarr.Array[Any]", group[name])[...])
-
-
-def _create(path: Path, counter_room: int) -> None:
-    group = zarr.create_group(path, attributes={FORMAT_KEY: 1, "runs": []})
-    group.create_array(
-        "counter", shape=(0,), chunks=(counter_room,), dtype=str, dimension_names=["counter"]
-    )
-    group.create_array(
-        "counts",
-        shape=(0, 0),
-        chunks=(_POINTS_PER_CHUNK, counter_room),
-        dtype=np.int64,
-        dimension_names=["point", "counter"],
-    )
-    _add_labels(path, LABELS, 0)
-
-
-def _add_labels(path: Path, labels: Iterable[Label], points: int) -> None:
-    for label in labels:
-        zarr.create_array(
-            path,
-            name=label.name,
-            shape=(points,),
-            chunks=(_LABELS_PER_CHUNK,),
-            dtype=label.dtype,
-            fill_value=label.stored(None),
-            dimension_names=["point"],
-            attributes={"long_name": label.meaning},
-            overwrite=True,  # what a killed writer left unpublished
-        )
-    counts = zarr.open_array(path, path="counts", mode="r+")
-    counts.attrs["coordinates"] = " ".join(label.name for label in LABELS)
-    _publish(path)
-
-
-def _publish(path: Path) -> None:
-    with _quietly():
-        zarr.consolidate_metadata(path)
+    with _advising_repair(path):
+        while True:
+            before = storage.read_file(file := path / METADATA_FILE)
+            snapshot = migration.read_snapshot(path, storage.read_metadata(file))
+            # A writer deletes chunks only after it has replaced the root that lists them.
+            if (snapshot.damage or snapshot.absent) and storage.read_file(file) != before:
+                continue
+            if snapshot.damage:
+                others = len(snapshot.damage) - 1
+                also = f", and {others:,} more of its files are damaged" if others else ""
+                raise DamagedStoreError(f"{snapshot.damage[0].error}{also}")
+            return snapshot
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """Zarr warns that consolidated metadata is an extension of its format. xarray expects it."""
-    with _filtering, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata")
+def _advising_repair(path: Path) -> Iterator[None]:
+    try:
         yield
+    except DamagedStoreError as error:
+        if not (path / COUNTS).exists() and not (path / COUNTER).exists():  # a study's store
+            raise
+        raise DamagedStoreError(
+            f"{error}. To copy the undamaged points to a new store, run: "
+            f"shotmill repair {shlex.quote(str(path))} --out NEW"
+        ) from None
+
+
+def _metadata_files(
+    layout: dict[str, Metadata], names: Iterable[str]
+) -> Iterator[tuple[str, bytes]]:
+    return ((f"{name}/{METADATA_FILE}", storage.encode_metadata(layout[name])) for name in names)
+
+
+def _positions(names: Iterable[str]) -> dict[str, int]:
+    return {name: position for position, name in enumerate(dict.fromkeys(names))}

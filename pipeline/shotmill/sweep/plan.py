@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from cachetools import LRUCache
@@ -15,23 +15,23 @@ from shotmill.decoding.description import (
     check_decodable,
     decoder_labels,
     hard_shot_work,
-    identifying_fields,
 )
 from shotmill.decoding.devices import BackendName, with_precision
 from shotmill.decoding.settings import Auto, Settings, Sinter, settings_from_json
 from shotmill.decoding.stages.baseline import BaselineRecipe
+from shotmill.decoding.stages.baseline_code import find_code, forget_edited_modules
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.model import Model
 from shotmill.problems.problem import Problem
 from shotmill.sampling.experiment import Job
+from shotmill.sampling.saved_model import encode_model
 from shotmill.store import schema
-from shotmill.store.sweeps import Contents
+from shotmill.store.superseding import point_version
+from shotmill.store.sweeps import SAVED_MODEL, Contents
+from shotmill.sweep.identity import ALGORITHM_REVISION, point_id
 from shotmill.sweep.problems import list_problems
 from shotmill.sweep.spec import Sweep
 from shotmill.sweep.totals import PointTotals, counter_names
-
-# Raise this whenever a change alters which shots are drawn or how any of them is decoded.
-ALGORITHM_REVISION = 1
 
 _MODEL_CACHE_EDGES = 30_000_000
 
@@ -76,6 +76,7 @@ class Plan:
         self.sweep, self.backend, self._stored = sweep, backend, stored
         self._requests = {request: row for row, request in enumerate(stored.labels["request"])}
         self._models = ModelCache() if models is None else models
+        self._find_code, self._encode_model = cache(find_code), lru_cache(1)(encode_model)
         for index, settings in enumerate(sweep.decoders):
             with located(f"decoders[{index}].precision"):
                 if not isinstance(settings, Auto):
@@ -94,6 +95,11 @@ class Plan:
                             "count the same shots again. Remove one of them."
                         )
         self.points = list(points.values())
+
+    @cached_property
+    def set_aside(self) -> int:
+        """How many older points of the store these points supersede."""
+        return self._stored.count_replaced_by([point.labels for point in self.points])
 
     def job(self, point: Point) -> Job:
         model = self._models[point.problem]
@@ -126,15 +132,18 @@ class Plan:
     def _point(self, problem: Problem, model: Model, given: Auto | Settings | Sinter) -> Point:
         asked: Settings | Sinter = for_model(given, model)
         fingerprints = [model.fingerprint]
+        packages = None
         if isinstance(asked, Sinter):
+            forget_edited_modules(code := self._find_code(asked))
             baseline = BaselineRecipe.of(model, asked)
             baseline.compile()
-            fingerprints.append(baseline.fingerprint)
+            fingerprints += [baseline.fingerprint, code.fingerprint]
+            packages = json.dumps(code.versions, sort_keys=True)
         check_decodable(asked, model)
-        request = _identity(fingerprints, asked, self.sweep.seed)
+        request = point_id(fingerprints, asked, self.sweep.seed)
         settings = self._resumed(request, model) or with_precision(asked, self.backend)
         settings = settings.model_copy(update={"name": asked.name})
-        identity = _identity(fingerprints, settings, self.sweep.seed)
+        identity = point_id(fingerprints, settings, self.sweep.seed)
         labels = {
             **problem.labels(),
             **decoder_labels(settings, automatic=isinstance(given, Auto)),
@@ -145,7 +154,9 @@ class Plan:
             "settings": settings.model_dump_json(),
             "source": problem.model_dump_json(),
             "num_observables": model.num_observables,
-            "failed": "",
+            "point_version": point_version(ALGORITHM_REVISION, fingerprints, settings),
+            "decoder_packages": packages,
+            SAVED_MODEL: self._encode_model(model),
         }
         return Point(identity, problem, settings, labels, hard_shot_work(settings, model))
 
@@ -167,8 +178,3 @@ class Plan:
                 f"{self._stored.path} has begun this point in another precision, and {error} "
                 "That starts a new point."
             ) from None
-
-
-def _identity(fingerprints: list[str], settings: Settings | Sinter, seed: int) -> str:
-    facts = [ALGORITHM_REVISION, fingerprints, seed, settings.kind, identifying_fields(settings)]
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
