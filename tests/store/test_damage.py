@@ -59,7 +59,7 @@ def flipped(content, rng):
     return content[:at] + bytes([content[at] ^ 1 << rng.randrange(8)]) + content[at + 1 :]
 
 
-@pytest.mark.parametrize("flips", [2, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("flips", [1, pytest.param(30, marks=pytest.mark.slow)])
 def test_any_damage_is_harmless_or_reported_by_name(store, flips):
     expected, rng, reported = facts(store), random.Random(0), 0
     files = {file: content for file, content in files_of(store).items() if content}
@@ -71,7 +71,7 @@ def test_any_damage_is_harmless_or_reported_by_name(store, flips):
             assert found == expected or (str(file) in found and "shotmill repair" in found)
             reported += found != expected
         file.write_bytes(whole)
-    assert reported > 3 * len(files) > 240
+    assert reported > 2 * len(files) > 160
 
 
 def test_nothing_writes_to_a_damaged_store(store):

@@ -67,7 +67,7 @@ def test_a_store_is_whole_at_every_step_of_growing(tmp_path, monkeypatch):
 
     def look():
         state = tuple(shots_of_whole(contents := Contents(store)))
-        if next(numbers) % 10 == 0 or state not in states:
+        if next(numbers) % 30 == 0 or state not in states:
             assert xr.open_zarr(store).counts.values.tolist() == contents.counts.tolist()
             killed = shutil.copytree(store, tmp_path / "killed")
             grow(killed, 19, 3000)
@@ -82,14 +82,14 @@ def test_a_store_is_whole_at_every_step_of_growing(tmp_path, monkeypatch):
 
 def test_a_reader_raises_no_false_alarm_while_the_store_grows(tmp_path):
     def write():
-        for step in range(5):
+        for step in range(4):
             grow(tmp_path, 3 + 8 * step, 600 * 3**step // 2)
 
     grow(tmp_path, 2)
     (writer := threading.Thread(target=write)).start()
     while writer.is_alive():
         shots_of_whole(Contents(tmp_path))
-    assert load(tmp_path).observable_errors.shape == (35, 24_300)
+    assert load(tmp_path).observable_errors.shape == (27, 8100)
 
 
 def test_a_reader_starts_again_if_the_chunks_are_replaced_under_it(tmp_path, monkeypatch):

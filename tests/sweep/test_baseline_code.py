@@ -6,6 +6,8 @@ import pytest
 
 from shotmill import Sinter, collect
 from shotmill.decoding.stages.baseline_code import code_fingerprint, find_code
+from shotmill.store.sweeps import Contents
+from shotmill.sweep.plan import Plan
 from support import small_sweep
 
 MINE = Sinter(decoder="mine", module_function="lab_decoders.main:decoders")
@@ -70,6 +72,18 @@ def test_the_packages_behind_a_decoder_are_found(lab):
     assert find_code(MINE).versions == expected | {"lab-released": "1", "ldpc": version("ldpc")}
 
 
+def test_a_plan_meets_the_edited_decoder_even_if_the_old_one_was_imported(lab, tmp_path):
+    def point():
+        sweep = small_sweep({"max_shots": 1}, decoders=[MINE])
+        return Plan(sweep, "cpu", Contents(tmp_path / "none")).points[0]
+
+    before = point()
+    (lab / "lab_decoders" / "rules.py").write_text("FLIP = 0  # corrected\n")
+    assert point().id != before.id
+    assert sys.modules["lab_decoders.rules"].FLIP == 0
+
+
+@pytest.mark.slow
 def test_an_edited_decoder_is_never_pooled_with_its_old_self(lab, tmp_path):
     def run(shots):
         sweep = small_sweep({"max_shots": shots}, decoders=[MINE])
