@@ -252,8 +252,10 @@ def writing(path: FilePath, counters: int = 0) -> Iterator[Store]:
 def open_group(path: FilePath) -> Any:
     import zarr
 
-    holds_study(Path(path))
-    return zarr.open_group(Path(path), mode="r")
+    try:
+        return zarr.open_group(Path(path), mode="r")
+    except (OSError, ValueError):
+        raise ShotmillError(f"{path} is not a shotmill store") from None
 
 
 def holds_study(path: Path) -> bool:
