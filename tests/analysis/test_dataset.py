@@ -5,7 +5,7 @@ import pytest
 import sinter
 
 from shotmill import ShotmillError, error_rates, load, to_grid
-from shotmill.formats.sinter_csv import csv_lines
+from shotmill.analysis.sinter_points import csv_lines
 from shotmill.store.sweeps import writing
 from shotmill_flows.cli.tables import results_table
 

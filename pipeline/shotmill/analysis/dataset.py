@@ -83,7 +83,7 @@ def to_grid(dataset: xr.Dataset, *dimensions: str) -> xr.Dataset:
 
 
 def _load_csv(path: FilePath) -> xr.Dataset:
-    from shotmill.formats.sinter_csv import read_csv  # a store has no need of sinter
+    from shotmill.analysis.sinter_points import read_csv  # a store has no need of sinter
 
     points, counts = read_csv(path)
     labels = {label.name: [point.get(label.name) for point in points] for label in schema.LABELS}
