@@ -260,6 +260,9 @@ def open_group(path: FilePath) -> Any:
 
 def holds_study(path: Path) -> bool:
     """Whether the store at `path` is a study's and not a sweep's. Anything else is an error."""
+    with suppress(OSError, ValueError, KeyError):  # until studies are written with checksums
+        if STUDY_KEY in json.loads((path / METADATA_FILE).read_bytes())["attributes"]:
+            return True
     with _advising_repair(path):
         if resembles_sweep(path):
             storage.read_file(path / METADATA_FILE)
