@@ -183,7 +183,6 @@ def test_a_pattern_cannot_outgrow_the_limit_on_points(tmp_path):
 def test_problems_in_released_stores_keep_their_names():
     built_in = '{"code":"bb72","p":0.003,"noise":"uniform","distance":6,"rounds":6,"basis":"Z"}'
     assert problem_from_json(built_in).name == "bb72 r=6 Z p=0.003"
-    assert problem_from_json('{"path":"/data/a.stim","name":"a"}').name == "a"
 
 
 @pytest.mark.parametrize(

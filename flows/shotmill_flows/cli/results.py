@@ -174,10 +174,9 @@ def _read(stores: list[str], where: list[str] | None, fill: list[str] | None) ->
     from shotmill.store.schema import HISTORY_KEY
     from shotmill.store.studies import runs_in_history
 
-    paths = [user_path(store) if store.startswith("~") else store for store in stores]
-    dataset = load(paths[0]) if len(paths) == 1 else merge(*paths)
+    dataset = load(stores[0]) if len(stores) == 1 else merge(*stores)
     if HISTORY_KEY in dataset.attrs:
-        dataset = load(runs_in_history(Path(paths[0]))[-1])
+        dataset = load(runs_in_history(user_path(stores[0]))[-1])
     if "case" in dataset.dims:
         _refuse(_given(where=where, fill=fill), "a study")
     if fill:

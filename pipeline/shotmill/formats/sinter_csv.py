@@ -4,8 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator
-from importlib import import_module
-from typing import Any
 
 import sinter
 
@@ -84,9 +82,3 @@ def _cause(error: Exception) -> str:
 
 def _with_names(row: sinter.TaskStats, change: Callable[[str], str]) -> sinter.TaskStats:
     return row.with_edits(strong_id=change(row.strong_id), decoder=change(row.decoder))
-
-
-def __getattr__(name: str) -> Any:  # for `read_csv` and `csv_lines`, until their importers move
-    if name not in ("read_csv", "csv_lines"):
-        raise AttributeError(name)
-    return getattr(import_module("shotmill.analysis.sinter_points"), name)

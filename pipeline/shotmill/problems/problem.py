@@ -187,8 +187,5 @@ Problem = BuiltInProblem | BicycleProblem | CssProblem | MatrixProblem | FilePro
 
 
 def problem_from_json(text: str) -> Problem:
-    fields = json.loads(text)
-    if "name" in fields:  # what version 0.1 called a file's stem
-        fields["stem"] = fields.pop("name")
-    problem: Problem = TypeAdapter(Problem).validate_python(fields)
+    problem: Problem = TypeAdapter(Problem).validate_python(json.loads(text))
     return problem
