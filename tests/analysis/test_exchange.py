@@ -9,7 +9,7 @@ import sinter
 from sinter._command._main import main as sinter_command
 
 from planted import memory, planted
-from shotmill import ShotmillError, combine_bases, load, merge, pool_seeds
+from shotmill import ShotmillError, combine_bases, fill_labels, load, merge, pool_seeds
 from shotmill.analysis.labels import split_labels
 from shotmill.analysis.sinter_points import csv_lines
 from support import public_file
@@ -146,3 +146,14 @@ def test_only_independent_shots_are_pooled(tmp_path):
     assert pooled.errors.values.tolist() == [3, 4, 8, 16]
     assert pooled.shots.values.tolist() == [200, 100, 100, 100]
     assert pool_seeds(merge(pooled, dataset)).shots.max() == 200
+
+
+def test_a_later_export_supersedes_an_earlier_one(tmp_path):
+    def export(version, errors):
+        point = memory("a", 3, 0.1, errors, 100, point_version=version, model=version)
+        return exported(planted(tmp_path / version, [point]), tmp_path / f"{version}.csv")
+
+    old, new = export("old", 50), export("new", 5)
+    merged = merge(new, old)
+    assert merged.superseded.values.tolist() == [False, True]
+    assert fill_labels(merged, noise="any").sel(code="a").errors.values.tolist() == [5]

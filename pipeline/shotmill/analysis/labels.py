@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from shotmill.analysis.point_index import preferring_current
 from shotmill.errors import ShotmillError
 from shotmill.store.schema import LABELS
 
@@ -100,7 +101,7 @@ def fill_labels(dataset: xr.Dataset, **values: Any) -> xr.Dataset:
             raise ShotmillError(
                 f"{name} is {value!r}, but must be a number or the name of a label of numbers"
             ) from None
-    return with_labels(bare, labels)
+    return preferring_current(with_labels(bare, labels))
 
 
 def select(dataset: xr.Dataset, wanted: Iterable[tuple[str, str]]) -> xr.Dataset:

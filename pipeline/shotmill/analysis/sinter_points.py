@@ -19,7 +19,9 @@ from shotmill.store import schema
 Values = dict[str, Any]
 
 _LABELS = {label.name: label for label in schema.LABELS}
-_OWN_LABELS = ("model", "settings", "num_observables", "metadata", "failed")
+_OWN_LABELS = [
+    name for name in BOOKKEEPING if name not in ("id", "request", "source", "model_file")
+]
 _COUNTS = ("shots", "errors", "discards")
 _CUSTOM_COUNTS = (schema.UNCONVERGED.name, schema.ITERATIONS.name)
 
