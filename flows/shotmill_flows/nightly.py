@@ -7,8 +7,6 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from prefect import get_run_logger
-
 from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.cluster.pool import Stopped, WorkerPool
 from shotmill.errors import ShotmillError, located
@@ -18,7 +16,7 @@ from shotmill.nightly.spec import Nightly
 from shotmill.sweep.run import Run, open_run
 from shotmill.sweep.spec import OpenSweep
 from shotmill_flows.reporting import publish_study, publish_sweep, reporting_progress
-from shotmill_flows.steps import as_task
+from shotmill_flows.steps import as_task, log
 
 
 def run_night(spec: Nightly, folder: Path, pool: WorkerPool) -> None:
@@ -29,7 +27,7 @@ def run_night(spec: Nightly, folder: Path, pool: WorkerPool) -> None:
 
     def part(name: str, work: Callable[[], str]) -> None:
         try:
-            get_run_logger().info("%s", as_task("part", name, work))
+            log(as_task("part", name, work))
         except Stopped:
             if time.monotonic() < deadline:
                 raise

@@ -16,7 +16,6 @@ from uuid import UUID
 import httpx
 import xarray as xr
 from matplotlib.figure import Figure
-from prefect import get_run_logger
 from prefect.artifacts import (
     create_image_artifact,
     create_progress_artifact,
@@ -30,6 +29,7 @@ from shotmill.sweep.run import Run, Status
 from shotmill_flows.cli.tables import results_table, study_table
 from shotmill_flows.progress import logging_progress
 from shotmill_flows.repeating import repeating
+from shotmill_flows.steps import log
 
 _PROGRESS_SECONDS = 2
 _MOST_ROWS = 1000
@@ -46,7 +46,7 @@ def reporting_progress(runs: Sequence[Run], share_done: Callable[[], float]) -> 
         with suppress(httpx.HTTPError):
             update_progress_artifact(cast(UUID, bar()), 100 * min(1, share_done()))
 
-    with repeating(update, _PROGRESS_SECONDS), logging_progress(runs, get_run_logger().info):
+    with repeating(update, _PROGRESS_SECONDS), logging_progress(runs, log):
         yield
     update()
 

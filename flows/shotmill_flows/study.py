@@ -5,14 +5,14 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from prefect import flow, get_run_logger
+from prefect import flow
 
 from shotmill.bench.run import StudyRun, open_study
 from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.cluster.pool import WorkerPool
 from shotmill.decoding.devices import BackendChoice
 from shotmill_flows.reporting import publish_study, reporting_progress
-from shotmill_flows.steps import as_state, as_task
+from shotmill_flows.steps import as_state, as_task, log, stopping_on_cancel
 
 # As `shotmill_flows.sweep.opened_run`.
 opened_study: ContextVar[StudyRun | None] = ContextVar("opened_study", default=None)
@@ -43,6 +43,7 @@ def study_flow(
             if not (run := opened_study.get()):
                 pool = stack.enter_context(WorkerPool(backend, workers, scheduler, certs))
                 run = stack.enter_context(open_study(built_in_study(study), out, pool))
+            stack.enter_context(stopping_on_cancel(run.pool))
             return finish_study(run)
 
     return as_state(work)
@@ -55,6 +56,6 @@ def finish_study(run: StudyRun) -> list[str]:
             as_task("curve", curve.name, partial(run.finish, curve))
     dataset = run.conclude()
     for finding in dataset.findings:
-        get_run_logger().info("%s", finding)
+        log(finding)
     publish_study(dataset, run.path.name)
     return list(dataset.findings)

@@ -11,7 +11,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-from prefect import flow, get_run_logger
+from prefect import flow
 from prefect.runtime import flow_run
 
 from shotmill.cluster.pool import WorkerPool
@@ -21,7 +21,8 @@ from shotmill.sweep.plan import Point
 from shotmill.sweep.run import Run, open_run
 from shotmill.sweep.spec import Sweep
 from shotmill_flows.reporting import publish_sweep, reporting_progress, share_done
-from shotmill_flows.steps import as_state, as_task
+from shotmill_flows.steps import as_state, as_task, log, stopping_on_cancel
+from shotmill_flows.terminal import printable
 
 _MOST_TASK_RUNS = 100
 _NAME_LENGTH = 60
@@ -44,7 +45,7 @@ def describe(sweep: Sweep) -> str:
     ]
     decoders = [decoder.name or decoder.kind for decoder in sweep.decoders]
     first, second = (", ".join(dict.fromkeys(each))[:_NAME_LENGTH] for each in (problems, decoders))
-    return f"{first} with {second}"
+    return printable(f"{first} with {second}")
 
 
 @flow(name="sweep", flow_run_name=name_run, persist_result=False)
@@ -72,6 +73,7 @@ def sweep_flow(
             if not (run := opened_run.get()):
                 pool = stack.enter_context(WorkerPool(backend, workers, scheduler, certs))
                 run = stack.enter_context(open_run(sweep, out, pool))
+            stack.enter_context(stopping_on_cancel(run.pool))
             finish_sweep(run)
         return out
 
@@ -90,7 +92,7 @@ def finish_sweep(run: Run) -> None:
     def finish(points: Sequence[Point]) -> None:
         statuses = [run.finish(point) for point in points]
         errors, shots = sum(s.errors for s in statuses), sum(s.shots for s in statuses)
-        get_run_logger().info("%d errors in %d shots", errors, shots)
+        log(f"{errors} errors in {shots} shots")
         if failed := [status for status in statuses if status.failure]:
             raise _PointFailed(f"{failed[0].point.name}: {failed[0].failure}")
 

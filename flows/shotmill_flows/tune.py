@@ -5,14 +5,14 @@ from contextvars import ContextVar
 from textwrap import indent
 from typing import Any
 
-from prefect import flow, get_run_logger
+from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 
 from shotmill.cluster.pool import WorkerPool
 from shotmill.decoding.devices import BackendChoice
 from shotmill.sweep.search import Search
 from shotmill.sweep.spec import OpenSweep
-from shotmill_flows.steps import as_state, as_task
+from shotmill_flows.steps import as_state, as_task, log, stopping_on_cancel
 
 STEPS = 3
 
@@ -45,6 +45,7 @@ def tune_flow(
             if not (search := opened_search.get()):
                 pool = stack.enter_context(WorkerPool(backend, workers, scheduler, certs))
                 search = Search(sweep, pool, seconds)
+            stack.enter_context(stopping_on_cancel(search._pool))
             return finish_search(search)
 
     return as_state(work)
@@ -52,10 +53,8 @@ def tune_flow(
 
 def finish_search(search: Search) -> str:
     """Inside a flow."""
-
-    log = get_run_logger()
-    log.info("%s", as_task("step", "gauge", search.gauge))
-    log.info("%s", as_task("step", "explore", search.explore))
-    log.info("%s", text := as_task("step", "confirm", lambda: search.confirm().as_toml()))
+    log(as_task("step", "gauge", search.gauge))
+    log(as_task("step", "explore", search.explore))
+    log(text := as_task("step", "confirm", lambda: search.confirm().as_toml()))
     create_markdown_artifact(indent(text, "    "), description="The decoder to use")
     return text

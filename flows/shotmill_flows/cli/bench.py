@@ -15,6 +15,7 @@ from shotmill_flows.cli.options import (
     UsePrefect,
     Workers,
     output,
+    path_option,
     resumable,
 )
 
@@ -26,7 +27,7 @@ def _add_study(name: StudyName) -> None:
     def study(
         out: Out,
         figure: Annotated[
-            Path | None, typer.Option(help="A .png, .svg or .pdf. The default is OUT as .png.")
+            Path | None, path_option(help="A .png, .svg or .pdf. The default is OUT as .png.")
         ] = None,
         backend: Backend = "auto",
         workers: Workers = None,
@@ -34,12 +35,11 @@ def _add_study(name: StudyName) -> None:
         certs: Certs = None,
         prefect: UsePrefect = True,
     ) -> None:
-        figure = figure or Path(out).absolute().with_suffix(".png")
         with resumable() as log:
             from shotmill_flows.cli.runner import run_study
 
             where = {"backend": backend, "workers": workers, "scheduler": scheduler, "certs": certs}
-            findings = run_study(name, out, figure, log, where, prefect=prefect)
+            findings, figure = run_study(name, out, figure, log, where, prefect=prefect)
         output().print(*findings, sep="\n")
         log.out(f"Stored in {out}, and drawn in {figure}")
 

@@ -1,19 +1,20 @@
 """`shotmill decode`: recorded shots in, predicted observables out."""
 
-import shutil
+import os
+import stat
 import sys
 import tomllib
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
 from shotmill.decoding.decoder import Decoder
 from shotmill.decoding.settings import Auto, Settings, Tagged
 from shotmill.errors import ShotmillError, located
+from shotmill.formats.atomic import atomic_file
 from shotmill.formats.shot_files import Format, ShotFormat, Shots
 from shotmill.formats.text_files import parse_file
 from shotmill.strict import explain
@@ -45,6 +46,19 @@ def parse_decoder(text: str) -> Settings | Auto:
     return settings
 
 
+def check_target(target: Path | None, source: Path | None, *others: Path | None) -> None:
+    """Refuse to write over an input, under any of its names or through a shell's redirection.
+
+    A `target` or a `source` that is None stands for standard output or input.
+    """
+    if written := _regular_file(target or sys.stdout):
+        for given in (source or sys.stdin, *filter(None, others)):
+            if (read := _regular_file(given)) and os.path.samestat(read, written):
+                name = given if isinstance(given, Path) else "the file on standard input"
+                what = "--out" if target else "standard output"
+                raise ShotmillError(f"{what} would overwrite {name}. Choose another file.")
+
+
 def decode_file(
     decoder: Decoder,
     source: Path | None,
@@ -60,7 +74,7 @@ def decode_file(
     writer = ShotFormat(target_format, 0, model.num_observables)
     with (
         source.open("rb") if source else nullcontext(sys.stdin.buffer) as stream,
-        _replacing(target) if target else nullcontext(sys.stdout.buffer) as out,
+        _open_target(target) if target else nullcontext(sys.stdout.buffer) as out,
     ):
         for events, truth in _pieces(reader, stream, source or "standard input"):
             result = decoder.decode(events, bit_packed=True)
@@ -79,22 +93,16 @@ def _pieces(reader: ShotFormat, stream: BinaryIO, name: object) -> Iterator[tupl
         yield from reader.read(stream)
 
 
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """The file keeps what it holds until all is written. A pipe or a device is written as it is."""
-    if path == Path("/dev/stdout") or (path.exists() and not path.is_file()):
-        with path.open("ab") as stream:
-            yield stream
-        return
-    path = path.resolve()
-    if not path.parent.is_dir():
-        raise ShotmillError(f"--out: the folder {path.parent} does not exist")
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        with draft.open("xb") as stream:
-            yield stream
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+def _regular_file(file: Path | IO[str]) -> os.stat_result | None:
+    with suppress(OSError):  # It does not exist yet, or it is a stream in memory.
+        status = file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
+        return status if stat.S_ISREG(status.st_mode) else None
+    return None
+
+
+def _open_target(path: Path) -> AbstractContextManager[BinaryIO]:
+    """A file keeps its content until all is written. A pipe or a device is written directly."""
+    is_descriptor = path.parent in (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+    if path.exists() and (is_descriptor or not path.is_file()):
+        return path.open("ab")
+    return atomic_file(path)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
-from rich.console import Console
 from rich.text import Text
 
 from shotmill.errors import ShotmillError
@@ -20,8 +19,11 @@ from shotmill_flows.cli.options import (
     Scheduler,
     UsePrefect,
     Workers,
+    path_option,
     resumable,
 )
+from shotmill_flows.cli.signals import interrupt, stopping_with
+from shotmill_flows.terminal import PlainConsole, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(bench_cli.app, name="bench")
@@ -83,15 +85,15 @@ def tune(
         from shotmill_flows.cli.runner import run_search
 
         where = {"backend": backend, "workers": workers, "scheduler": scheduler, "certs": certs}
-        print(run_search(spec, seconds, log, where, prefect=prefect))
+        print(printable(run_search(spec, seconds, log, where, prefect=prefect)))
 
 
 @app.command()
 def decode(
-    dem: Annotated[Path | None, typer.Option(help="The detector error model.")] = None,
-    circuit: Annotated[Path | None, typer.Option(help="Or the circuit.")] = None,
+    dem: Annotated[Path | None, path_option(help="The detector error model.")] = None,
+    circuit: Annotated[Path | None, path_option(help="Or the circuit.")] = None,
     source: Annotated[
-        Path | None, typer.Option("--in", help="Detection events. The default is stdin.")
+        Path | None, path_option("--in", help="Detection events. The default is stdin.")
     ] = None,
     source_format: Annotated[ShotFormat, typer.Option("--in_format")] = "01",
     appended: Annotated[
@@ -102,7 +104,7 @@ def decode(
         ),
     ] = False,
     out: Annotated[
-        Path | None, typer.Option(help="Predicted observables. The default is stdout.")
+        Path | None, path_option(help="Predicted observables. The default is stdout.")
     ] = None,
     out_format: Annotated[ShotFormat, typer.Option("--out_format")] = "01",
     decoder: Annotated[
@@ -112,7 +114,7 @@ def decode(
 ) -> None:
     """Decode recorded shots, in Stim's formats."""
     from shotmill import Decoder, Model
-    from shotmill_flows.cli.decode import decode_file, parse_decoder
+    from shotmill_flows.cli.decode import check_target, decode_file, parse_decoder
 
     settings = parse_decoder(decoder)
     if dem and not circuit:
@@ -121,13 +123,12 @@ def decode(
         model = Model.from_circuit(circuit)
     else:
         raise ShotmillError("give either --dem or --circuit")
-    for given in (dem, circuit, source):
-        if given and out and out.is_file() and out.samefile(given):
-            raise ShotmillError(f"--out would overwrite {given}. Choose another file.")
+    check_target(out, source, dem or circuit, Path(decoder) if decoder.endswith(".toml") else None)
     if not model.num_observables:
         raise ShotmillError(f"{dem or circuit} has no observables, so there is nothing to predict")
     ready = Decoder(model, settings, backend=backend)
-    summary = decode_file(ready, source, source_format, out, out_format, appended=appended)
+    with stopping_with(interrupt):
+        summary = decode_file(ready, source, source_format, out, out_format, appended=appended)
     errors = f", {summary.errors:,} errors" if appended else ""
     print(f"{summary.shots:,} shots{errors}, {summary.unconverged:,} unconverged", file=sys.stderr)
 
@@ -137,10 +138,10 @@ def doctor() -> None:
     """Check what is installed and which devices can decode."""
     from shotmill_flows.cli.doctor import examine
 
-    console, healthy = Console(soft_wrap=True), True
+    console, healthy = PlainConsole(soft_wrap=True), True
     for finding in examine():
         mark = Text("ok ", "green") if finding.healthy else Text("FIX", "bold red")
-        console.print(mark, Text(f"{finding.subject:<13}{finding.detail}"))
+        console.print(mark, f"{finding.subject:<13}{finding.detail}")
         healthy &= finding.healthy
     raise typer.Exit(0 if healthy else 1)
 
@@ -149,4 +150,4 @@ def main() -> None:
     try:
         app()
     except (ShotmillError, OSError, MemoryError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {printable(error)}")

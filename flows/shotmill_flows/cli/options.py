@@ -1,15 +1,18 @@
 """What the commands have in common."""
 
-import signal
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
 from rich.console import Console
 
-_INTERRUPTED = 130
+from shotmill_flows.cli.signals import INTERRUPTED
+from shotmill_flows.terminal import PlainConsole
+
 _UNWRAPPED_WIDTH = 1000
 
 Out = Annotated[str, typer.Option(help="The Zarr store to make or add to.")]
@@ -28,11 +31,20 @@ Certs = Annotated[
 UsePrefect = Annotated[bool, typer.Option(help="Run as a Prefect flow.")]
 
 
+def local_path(text: str | Path) -> Path:
+    """Parse a path option. The shell leaves `~` as it is in `--out=~/x`, so it is expanded here."""
+    if "://" in str(text):
+        raise typer.BadParameter(f"{text!r} is a URL. Give a path on this machine.")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 - `Path`'s raises for an unknown user
+
+
+def path_option(*names: str, help: str, metavar: str = "FILE") -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, parser=local_path)
+
+
 def output() -> Console:
     """Standard output. Only a terminal has its lines wrapped."""
-    return Console(
-        width=None if sys.stdout.isatty() else _UNWRAPPED_WIDTH, markup=False, highlight=False
-    )
+    return PlainConsole(width=None if sys.stdout.isatty() else _UNWRAPPED_WIDTH)
 
 
 @contextmanager
@@ -40,10 +52,9 @@ def resumable(
     farewell: str = "Stopped. What was finished is stored, and the same command resumes.",
 ) -> Iterator[Console]:
     """Around work that keeps what it has done. Gives the console for its progress."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up, as for Ctrl-C
-    log = Console(stderr=True, markup=False, highlight=False)
+    log = PlainConsole(stderr=True)
     try:
         yield log
     except KeyboardInterrupt:
         log.out(farewell)
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None

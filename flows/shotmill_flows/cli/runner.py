@@ -2,10 +2,12 @@
 
 import os
 import secrets
-import signal
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +19,11 @@ from shotmill.cluster.pool import Stopped, WorkerPool
 from shotmill.errors import ShotmillError, located
 from shotmill.sweep.run import open_run
 from shotmill.sweep.spec import OpenSweep
+from shotmill_flows.cli.signals import stopping_with
 from shotmill_flows.progress import showing_progress
 from shotmill_flows.service.server import PrefectServer, await_task_runs, configured_server
+
+_POLL_SECONDS = 0.02
 
 
 def run_sweep(spec: str, out: str, log: Console, where: dict[str, Any], *, prefect: bool) -> None:
@@ -37,15 +42,23 @@ def run_sweep(spec: str, out: str, log: Console, where: dict[str, Any], *, prefe
 
 
 def run_study(
-    name: StudyName, out: str, figure: Path, log: Console, where: dict[str, Any], *, prefect: bool
-) -> list[str]:
-    """Returns the study's findings."""
+    name: StudyName,
+    out: str,
+    figure: Path | None,
+    log: Console,
+    where: dict[str, Any],
+    *,
+    prefect: bool,
+) -> tuple[list[str], Path]:
+    """Returns the study's findings, and where its figure is."""
     from shotmill.analysis.plots.figures import check_figure_path
-    from shotmill.bench.figures import save_figure
+    from shotmill.bench.figures import plot_study, save_figure
     from shotmill.bench.run import open_study
     from shotmill.store.studies import load_study
+    from shotmill_flows.cli.figures import write_beside
 
-    check_figure_path(figure)
+    if figure:
+        check_figure_path(figure)
     study = built_in_study(name)
     with _Launch(log, where, prefect) as launch:
         run = launch.enter_context(open_study(study, out, launch.pool, on_planned=launch.start))
@@ -60,8 +73,9 @@ def run_study(
                 dataset = load_study(run.path)  # the flow has stored its findings
             else:
                 dataset = run.conclude()
-    save_figure(study.draw, dataset, figure)
-    return list(dataset.findings)
+    if figure:
+        save_figure(study.draw, dataset, figure)
+    return list(dataset.findings), figure or write_beside(run.path, plot_study(dataset))
 
 
 def run_search(
@@ -93,51 +107,60 @@ class _Launch(ExitStack):
         super().__init__()
         self._log, self._where, self._prefect = log, where, prefect
         self._server: PrefectServer | None = None
+        self._signals = self.enter_context(ExitStack())  # first in, so that it covers the tidying
         self.pool = self.enter_context(WorkerPool(**where))
         self.pool.notify = log.out
         # The command shows what Prefect's log would, and reports an error once.
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
 
     def start(self) -> None:
+        """From here on, Ctrl-C or SIGTERM ends the run between two commits."""
         self._log.print("Starting...", style="dim")
-        if self._prefect and not configured_server():
+        needs_server = self._prefect and not configured_server()
+        self._signals.enter_context(stopping_with(self.pool.stopping.set))
+        if needs_server:
             self._server = self.enter_context(PrefectServer(f"shotmill:{secrets.token_urlsafe()}"))
 
     @contextmanager
     def running(self, meanwhile: Callable[[Callable[[], bool]], object]) -> Iterator[None]:
-        """The first Ctrl-C ends the run between two commits. A second does not wait.
-
-        `meanwhile` is called first, with a test of whether Prefect's server has started.
-        """
-
-        def stop(*_: Any) -> None:
-            self.pool.stopping.set()
-            signal.signal(signal.SIGINT, before)
-
-        before = signal.signal(signal.SIGINT, stop)
+        """`meanwhile` is called first, with a test of whether Prefect's server has started."""
         try:
-            meanwhile(self._server.has_started if self._server else lambda: True)
+            meanwhile(has_started := self._server.has_started if self._server else lambda: True)
+            while not (self.pool.stopping.is_set() or has_started()):
+                time.sleep(_POLL_SECONDS)
+            if self.pool.stopping.is_set():
+                raise Stopped
             if self._server:
                 self.enter_context(self._server.in_use())
             yield
         except Stopped:
             raise KeyboardInterrupt from None
-        finally:
-            signal.signal(signal.SIGINT, before)
 
     def call(self, flow: Any, opened: ContextVar[Any], run: Any, tasks: int, *given: Any) -> Any:
         """Run a flow of that many tasks on a run that is already open."""
+        from prefect import get_client
+        from prefect.exceptions import Abort, ObjectNotFound
+        from prefect.states import Cancelled
+
         token = opened.set(run)
         try:
-            state = flow(*given, **self._where, return_state=True)
+            # On the main thread, Prefect would take SIGTERM for itself and call the run crashed.
+            with ThreadPoolExecutor(1) as thread:
+                call = partial(flow, *given, **self._where, return_state=True)
+                state = thread.submit(copy_context().run, call).result()
         except httpx.HTTPError as error:
             raise ShotmillError(
                 f"Prefect's server was lost ({error!r}). What was finished is stored, and the "
                 "same command resumes."
             ) from None
+        except (Abort, ObjectNotFound):  # Someone ended or deleted the run in the UI.
+            raise Stopped from None
         finally:
             opened.reset(token)
-        if state.is_cancelled():
+        if state.is_cancelling():  # Cancel came as the work ended.
+            with get_client(sync_client=True) as client:
+                client.set_flow_run_state(state.state_details.flow_run_id, Cancelled())
+        if state.is_cancelled() or state.is_cancelling():
             raise Stopped
         if state.is_completed() and self._server:
             await_task_runs(state.state_details.flow_run_id, tasks)

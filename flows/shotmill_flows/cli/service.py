@@ -1,7 +1,7 @@
 """The commands that run a lab: `serve`, `scheduler`, `worker` and `certs`."""
 
+import os
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,7 +11,9 @@ import typer
 from rich.console import Console
 
 from shotmill.errors import ShotmillError
-from shotmill_flows.cli.options import Backend, Scheduler, Workers
+from shotmill_flows.cli.options import Backend, Scheduler, Workers, local_path, output, path_option
+from shotmill_flows.cli.signals import interrupt, stopping_with
+from shotmill_flows.terminal import PlainConsole
 
 app = typer.Typer()
 
@@ -19,25 +21,28 @@ _DEFAULT_NIGHTLY = Path("deploy/nightly.toml")
 _DASK_PORT = 8786
 
 Host = Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 is every one.")]
-_CERTS = typer.Option(metavar="FOLDER", help="The cluster's certificates, from `shotmill certs`.")
+_CERTS = path_option(metavar="FOLDER", help="The cluster's certificates, from `shotmill certs`.")
 
 
 @contextmanager
 def _until_stopped() -> Iterator[Console]:
-    for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background jobs ignore the first
-        signal.signal(number, signal.default_int_handler)
-    log = Console(stderr=True, markup=False, highlight=False)
-    with suppress(KeyboardInterrupt):
+    """Enter it after the slow imports, which an interrupt could leave half done."""
+    log = PlainConsole(stderr=True)
+    with suppress(KeyboardInterrupt), stopping_with(interrupt):
         yield log
     log.out("Stopped.")
 
 
 @app.command()
 def serve(
-    inputs: Annotated[Path, typer.Option(help="The folder that runs may read.")] = Path("inputs"),
-    results: Annotated[Path, typer.Option(help="The folder that runs store in.")] = Path("results"),
+    inputs: Annotated[
+        Path, path_option(metavar="FOLDER", help="The folder that runs may read.")
+    ] = Path("inputs"),
+    results: Annotated[
+        Path, path_option(metavar="FOLDER", help="The folder that runs store in.")
+    ] = Path("results"),
     nightly: Annotated[
-        Path | None, typer.Option(help=f"The nightly spec. The default is {_DEFAULT_NIGHTLY}.")
+        Path | None, path_option(help=f"The nightly spec. The default is {_DEFAULT_NIGHTLY}.")
     ] = None,
     name: Annotated[str, typer.Option(help="Tells labs apart on one Prefect server.")] = "lab",
     host: Host = "127.0.0.1",
@@ -50,9 +55,10 @@ def serve(
 ) -> None:
     """Serve Prefect's UI, the deployments and the nightly schedule, on warm workers."""
     nightly = nightly or (_DEFAULT_NIGHTLY if _DEFAULT_NIGHTLY.exists() else None)
-    with _until_stopped() as log:
-        from shotmill_flows.service.serve import Service, serve
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
+    from shotmill_flows.service.serve import Service, serve
 
+    with _until_stopped() as log:
         cluster = backend, workers, scheduler, scheduler_port, certs
         serve(Service(inputs, results, nightly, name, host, port, *cluster), log)
 
@@ -62,12 +68,14 @@ def scheduler(
     certs: Annotated[Path, _CERTS], host: Host = "127.0.0.1", port: int = _DASK_PORT
 ) -> None:
     """Run a Dask scheduler, over TLS, for workers and runs on other hosts."""
-    with _until_stopped() as log:
-        from shotmill.cluster.hosting import local_cluster
+    from shotmill.cluster.hosting import local_cluster
 
-        with local_cluster("cpu", 0, host=host, port=port, certs=certs) as cluster:
-            log.out(f"Scheduler  {cluster.scheduler_address}")
-            signal.pause()
+    with (
+        _until_stopped() as log,
+        local_cluster("cpu", 0, host=host, port=port, certs=certs) as cluster,
+    ):
+        log.out(f"Scheduler  {cluster.scheduler_address}")
+        signal.pause()
 
 
 @app.command()
@@ -83,18 +91,18 @@ def worker(
     """Lend this machine's GPUs or cores to a scheduler, and rejoin it if it restarts."""
     if not scheduler.startswith("tls://"):
         raise ShotmillError(f"the scheduler is {scheduler!r}, but must be as tls://HOST:PORT")
-    with _until_stopped():
-        from shotmill.cluster.hosting import lend_workers, local_backend
+    from shotmill.cluster.hosting import lend_workers, local_backend
 
+    with _until_stopped() as log:
         while True:
             lend_workers(scheduler, local_backend(backend, workers), workers, certs, patience)
-            print(f"Lost {scheduler}, and waiting for it", file=sys.stderr)
+            log.out(f"Lost {scheduler}, and waiting for it")
 
 
 @app.command()
-def certs(folder: Path) -> None:
+def certs(folder: Annotated[Path, typer.Argument(parser=local_path)]) -> None:
     """Make the key and certificate that a cluster's hosts share."""
     from shotmill.cluster.certificates import make_certificates
 
     make_certificates(folder)
-    print(f"Copy {folder} to each host. Whoever can read it can run code on the cluster.")
+    output().out(f"Copy {folder} to each host. Whoever can read it can run code on the cluster.")

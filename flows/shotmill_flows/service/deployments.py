@@ -1,16 +1,18 @@
 """The flows that the UI offers. Their parameters are the forms, and name no cluster and no code."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from prefect import Flow, flow, get_run_logger
+from prefect import Flow, flow
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.actions import DeploymentScheduleCreate, DeploymentUpdate
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
@@ -26,7 +28,7 @@ from shotmill.sweep.search import Search
 from shotmill.sweep.spec import OpenSweep
 from shotmill_flows.nightly import run_night
 from shotmill_flows.service.folders import NIGHTLY_FOLDER, Folders
-from shotmill_flows.steps import as_state
+from shotmill_flows.steps import as_state, log
 from shotmill_flows.study import finish_study
 from shotmill_flows.sweep import describe, finish_sweep, name_run
 from shotmill_flows.tune import finish_search
@@ -61,7 +63,7 @@ def deploy(
 
         def work(pool: WorkerPool) -> None:
             with open_run(folders.sweep(sweep), folders.store(out), pool) as run:
-                get_run_logger().info("Storing in %s", run.path)
+                log(f"Storing in {run.path}")
                 finish_sweep(run)
 
         return _with_crew(work)
@@ -79,7 +81,7 @@ def deploy(
             began = f"{flow_run.scheduled_start_time:%Y%m%dT%H%M%SZ}"  # the same on a retry
             store = folders.store(out or f"{study}-{began}")
             with open_study(built_in_study(study), store, pool) as run:
-                get_run_logger().info("Storing in %s", run.path)
+                log(f"Storing in {run.path}")
                 finish_study(run)
 
         return _with_crew(work)
@@ -97,21 +99,32 @@ def deploy(
     @flow(name="nightly", flow_run_name=_name_night, persist_result=False)
     def served_nightly() -> Any:
         """Run the checks, studies and sweeps of the nightly spec, within its time budget."""
-        assert nightly is not None
+        if nightly is None:
+            raise ShotmillError("serve was started without --nightly. Pause this deployment.")
         folder = folders.results / NIGHTLY_FOLDER
         return _with_crew(lambda pool: run_night(Nightly.from_file(nightly), folder, pool))
 
-    def create(served: Flow[..., Any], **options: Any) -> tuple[UUID, Flow[..., Any]]:
-        identity = client.create_deployment(
-            client.create_flow(served),
-            name,
-            version=version("shotmill"),
-            description=(served.description or "").partition("\n")[0],
-            parameter_openapi_schema=served.parameters.model_dump_for_openapi(),
-            enforce_parameter_schema=False,  # the models take more than their schemas say
-            **options,
-        )
-        return identity, served
+    def create(served: Flow[..., Any], **defaults: Any) -> tuple[UUID, Flow[..., Any]]:
+        """Only the form and the version are ours to update. People edit the rest in the UI."""
+        ours: dict[str, Any] = {
+            "version": version("shotmill"),
+            "parameter_openapi_schema": served.parameters.model_dump_for_openapi(),
+        }
+        try:
+            found = client.read_deployment_by_name(f"{served.name}/{name}")
+        except ObjectNotFound:
+            return client.create_deployment(
+                client.create_flow(served),
+                name,
+                description=(served.description or "").partition("\n")[0],
+                enforce_parameter_schema=False,  # the models take more than their schemas say
+                **ours,
+                **defaults,
+            ), served
+        # An update deletes the runs that are scheduled, and one that is nearly due could be lost.
+        if any(getattr(found, field) != value for field, value in ours.items()):
+            client.update_deployment(found.id, DeploymentUpdate(**ours))
+        return found.id, served
 
     sweep = _EXAMPLE.model_dump(mode="json", exclude_none=True)
     tuned = {"problems": [{"code": ["bb72"], "p": [0.005]}], "decoders": sweep["decoders"]}
@@ -122,24 +135,18 @@ def deploy(
     ]
     if cron:
         schedule = DeploymentScheduleCreate(schedule=cron)
-        deployments.append(create(served_nightly, schedules=[schedule], paused=False))
+        deployments.append(create(served_nightly, schedules=[schedule]))
     else:
-        with suppress(ObjectNotFound):  # one from an earlier start would pile up late runs
-            client.pause_deployment(client.read_deployment_by_name(f"nightly/{name}").id)
+        with suppress(ObjectNotFound):  # One from an earlier start would pile up late runs.
+            deployments.append(
+                (client.read_deployment_by_name(f"nightly/{name}").id, served_nightly)
+            )
     return dict(deployments)
-
-
-def nightly_schedule(path: Path) -> CronSchedule:
-    (spec := Nightly.from_file(path)).read_parts()
-    try:
-        return CronSchedule(cron=spec.cron, timezone=spec.timezone)
-    except ValueError:
-        raise ShotmillError(f'{path}: cron is {spec.cron!r}, but must be as "0 22 * * *"') from None
 
 
 def _with_crew(work: Callable[[WorkerPool], object]) -> Any:
     pool = served_crew.get()
-    pool.notify = get_run_logger().warning
+    pool.notify = partial(log, level=logging.WARNING)
     return as_state(lambda: work(pool))
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -25,9 +26,12 @@ from prefect.flow_engine import run_flow
 from prefect.states import Cancelled, Crashed, Pending
 
 from shotmill.cluster.pool import WorkerPool
+from shotmill.errors import ShotmillError
 from shotmill_flows.service.deployments import served_crew
+from shotmill_flows.service.folders import NIGHTLY_FOLDER, Folders
 
 _MOST_RUNS = 4  # at a time, sharing the workers. The rest wait their turn
+_PAGE_RUNS = 200  # the most that the API gives at once
 _STOP_SECONDS = 20
 _ANNOUNCE_PERIOD = timedelta(seconds=45)
 _UNDER_WAY = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
@@ -39,14 +43,20 @@ class _Started(NamedTuple):
     pool: WorkerPool
 
 
+def _schedule_of(run: FlowRun) -> UUID | None:
+    return run.created_by.id if run.created_by else None
+
+
 class Executor:
     def __init__(
         self,
         client: SyncPrefectClient,
         flows: Mapping[UUID, Flow[..., Any]],
+        folders: Folders,
         new_crew: Callable[[], WorkerPool],
     ) -> None:
         self._client, self._flows, self._new_crew = client, flows, new_crew
+        self._folders = folders
         self._started: dict[UUID, _Started] = {}
         self._announced = datetime.fromtimestamp(0, UTC)
 
@@ -77,20 +87,54 @@ class Executor:
             self._announced = now
         scheduled = {"type": {"any_": ["SCHEDULED"]}}
         due = self._read(state=scheduled, next_scheduled_start_time={"before_": now})
-        newest = {run.deployment_id: run for run in due if run.auto_scheduled}
+        last_nights = {_schedule_of(run): run for run in due if self._is_night(run)}
         for run in due:
-            busy = any(s.run.deployment_id == run.deployment_id for s in self._started.values())
-            if run.auto_scheduled and run is not newest[run.deployment_id]:
-                self._set(run, Cancelled(name="Missed", message="A later run was due as well."))
-            elif len(self._started) < _MOST_RUNS and not (busy and run.auto_scheduled):
+            if self._is_night(run) and run is not last_nights[_schedule_of(run)]:
+                self._set(run, Cancelled(name="Missed", message="A later night was due as well."))
+            elif self._has_room(run):
                 self._start(run)
 
+    def _is_night(self, run: FlowRun) -> bool:
+        """Whether a schedule made this run of the nightly job, and nobody has retried it."""
+        return run.auto_scheduled and not run.run_count and self._name(run) == "nightly"
+
+    def _has_room(self, run: FlowRun) -> bool:
+        """Runs that people start never take the places of scheduled ones, nor those the night's.
+
+        A scheduled run also waits for its store, since nobody is there to try it again.
+        """
+        others = [each.run for each in self._started.values()]
+        if run.auto_scheduled and self._store(run) in filter(None, map(self._store, others)):
+            return False
+        alike = sum(other.auto_scheduled == run.auto_scheduled for other in others)
+        return alike < _MOST_RUNS or self._is_night(run)
+
+    def _store(self, run: FlowRun) -> Path | None:
+        if self._name(run) == "nightly":
+            return self._folders.results / NIGHTLY_FOLDER
+        with suppress(ShotmillError):
+            return self._folders.store(str(run.parameters.get("out") or ""))
+        return None
+
+    def _name(self, run: FlowRun) -> str:
+        assert run.deployment_id is not None
+        return self._flows[run.deployment_id].name
+
     def _read(self, **conditions: Any) -> list[FlowRun]:
-        return self._client.read_flow_runs(
-            deployment_filter=DeploymentFilter.model_validate({"id": {"any_": list(self._flows)}}),
-            flow_run_filter=FlowRunFilter.model_validate(conditions),
-            sort=FlowRunSort.EXPECTED_START_TIME_ASC,
-        )
+        runs: list[FlowRun] = []
+        ours = DeploymentFilter.model_validate({"id": {"any_": list(self._flows)}})
+        while True:
+            runs += (
+                page := self._client.read_flow_runs(
+                    deployment_filter=ours,
+                    flow_run_filter=FlowRunFilter.model_validate(conditions),
+                    sort=FlowRunSort.EXPECTED_START_TIME_ASC,
+                    limit=_PAGE_RUNS,
+                    offset=len(runs),
+                )
+            )
+            if len(page) < _PAGE_RUNS:
+                return runs
 
     def _start(self, run: FlowRun) -> None:
         if not self._set(run, Pending()):

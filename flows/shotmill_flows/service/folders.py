@@ -35,6 +35,8 @@ class Folders:
     def store(self, name: str) -> Path:
         """A store's path. Its suffix keeps one store from being made inside another."""
         with located("out"):
+            if "://" in name:
+                raise ShotmillError(f"{name!r} is a URL. Name a store in the results folder.")
             path = _inside(self.results, f"{name.strip().rstrip('/').removesuffix('.zarr')}.zarr")
             *parents, last = path.relative_to(self.results).parts
             if last == ".zarr":

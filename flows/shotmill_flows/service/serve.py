@@ -1,14 +1,16 @@
 """Starting the service's parts side by side, keeping them going, and stopping them."""
 
-import os
 import socket
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import httpx
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.settings import get_current_settings, temporary_settings
 from rich.console import Console
 
 from shotmill.cluster.certificates import make_certificates, read_certificates
@@ -18,7 +20,10 @@ from shotmill.cluster.worker import warm_up
 from shotmill.decoding.devices import BackendChoice, BackendName
 from shotmill.errors import ShotmillError
 from shotmill.store.storage import locked
+from shotmill_flows.service.deployments import deploy
+from shotmill_flows.service.executor import Executor
 from shotmill_flows.service.folders import Folders
+from shotmill_flows.service.schedule import describe_schedules, read_schedule, reconcile_schedule
 from shotmill_flows.service.server import PrefectServer, configured_server, is_loopback
 
 _POLL_SECONDS = 0.5
@@ -43,18 +48,13 @@ class Service:
 
 def serve(service: Service, log: Console) -> None:
     """Until KeyboardInterrupt."""
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
-    from prefect.client.orchestration import get_client
-    from prefect.settings import get_current_settings
-
-    from shotmill_flows.service.deployments import deploy, nightly_schedule
-    from shotmill_flows.service.executor import Executor
-
     joined, password = configured_server(), get_current_settings().server.api.auth_string
     _check(service, needs_password=not joined and not (password and password.get_secret_value()))
-    nightly = nightly_schedule(service.nightly) if service.nightly else None
+    nightly = read_schedule(service.nightly) if service.nightly else None
     folders = Folders(service.inputs.resolve(), service.results.resolve())
     folders.results.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):  # Runs of built-in codes need no inputs.
+        folders.inputs.mkdir(parents=True, exist_ok=True)
 
     with ExitStack() as stack:
         stack.enter_context(locked(folders.results, folders.results / ".serve.lock"))
@@ -68,13 +68,20 @@ def serve(service: Service, log: Console) -> None:
             stack.enter_context(server.in_use())
         client = stack.enter_context(get_client(sync_client=True))
         flows = deploy(client, service.name, folders, service.nightly, nightly)
-        executor = Executor(client, flows, lambda: WorkerPool(backend, None, scheduler, certs))
+        schedule = "none; see --nightly"
+        if service.nightly:
+            read = partial(client.read_deployment_by_name, f"nightly/{service.name}")
+            if verdict := reconcile_schedule(client, read(), service.nightly):
+                log.out(verdict)
+            schedule = describe_schedules(read())
+        executor = Executor(
+            client, flows, folders, lambda: WorkerPool(backend, None, scheduler, certs)
+        )
         stack.callback(executor.stop)
 
         api = str(client.api_url).rstrip("/")
         if server and service.host in ("0.0.0.0", "::"):
             api = str(httpx.URL(api).copy_with(host=socket.gethostname()))
-        schedule = f"{nightly.cron} ({nightly.timezone})" if nightly else "none; see --nightly"
         log.out(f"UI         {api.removesuffix('/api')}\nAPI        {api}")
         log.out(f"Scheduler  {scheduler}\nNightly    {schedule}")
         log.out(f"Inputs     {folders.inputs}\nResults    {folders.results}")
@@ -137,5 +144,12 @@ def _cluster(service: Service, stack: ExitStack) -> tuple[str, Path | None, Back
 
 def _takes_any_page(api: str) -> bool:
     """Whether a request from another origin, with no password, is answered."""
-    response = httpx.post(f"{api}/flows/count", headers={"Origin": "http://elsewhere.invalid"})
-    return response.is_success
+    as_a_page = {"client.csrf_support_enabled": False, "client.custom_headers": {}}
+    headers = {"Origin": "http://elsewhere.invalid"}
+    with (
+        temporary_settings(as_a_page),
+        SyncPrefectClient(api, httpx_settings={"headers": headers}) as client,
+        suppress(httpx.HTTPError),
+    ):
+        return client.request("POST", "/flows/count").is_success
+    return False

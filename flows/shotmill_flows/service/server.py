@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 from typing import Any, Self, cast
+from urllib.request import getproxies, proxy_bypass
 from uuid import UUID
 
 import httpx
@@ -48,6 +49,7 @@ class PrefectServer:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         port = self._listener.getsockname()[1]
         self.url = str(httpx.URL(scheme="http", host=host, port=port, path="/api"))
+        _bypass_proxy(host)
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - closed in __exit__
         self._start()
 
@@ -122,13 +124,17 @@ def configured_server() -> str | None:
     from prefect.settings import get_current_settings
 
     if url := get_current_settings().api.url:
+        if is_loopback(host := httpx.URL(url).host):
+            _bypass_proxy(host)
         try:
             with get_client(sync_client=True) as client:
                 client.request("POST", "/flows/count")
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, OSError) as error:
+            cause = str(error).partition("\n")[0] or type(error).__name__
             raise ShotmillError(
-                f"Prefect's server at {url} does not answer: {str(error).splitlines()[0]}. Start "
-                "it, set its password in PREFECT_API_AUTH_STRING, or unset PREFECT_API_URL."
+                f"Prefect's server at {url} does not answer: {cause}. Check that it is running, "
+                "that PREFECT_API_AUTH_STRING has its password, and that PREFECT_API_SSL_CERT_FILE "
+                "names its CA's certificate if that is private. Or unset PREFECT_API_URL."
             ) from None
     return url
 
@@ -155,6 +161,15 @@ def is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ip_address(host).is_loopback
     return host == "localhost"
+
+
+def _bypass_proxy(host: str) -> None:
+    """Call this machine's server directly. A proxy could not reach it, and would see its password.
+
+    Prefect's HTTP and WebSocket clients take their proxies from the environment alone.
+    """
+    if not proxy_bypass(host):
+        os.environ["no_proxy"] = f"{getproxies().get('no', '')},{host}".lstrip(",")
 
 
 def _for_own_pages_only(app: ASGIApp, *, has_password: bool) -> ASGIApp:
