@@ -1,4 +1,4 @@
-"""The body of the nightly flow. A part that fails does not keep the others from running."""
+"""The nightly job as a Prefect flow, with a task run for each of its parts."""
 
 import threading
 import time
@@ -6,28 +6,62 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+from prefect import flow
+from prefect.runtime import flow_run
 
 from shotmill.bench.studies import StudyName, built_in_study
-from shotmill.cluster.pool import Stopped, WorkerPool
+from shotmill.cluster.pool import Stopped
+from shotmill.decoding.devices import BackendChoice
 from shotmill.errors import ShotmillError, located
 from shotmill.nightly.budget import share_time
 from shotmill.nightly.regressions import add_night, check_history, run_check
 from shotmill.nightly.spec import Nightly
+from shotmill.store.storage import store_path
 from shotmill.sweep.run import Run, open_run
 from shotmill.sweep.spec import OpenSweep
 from shotmill_flows.reporting import publish_study, publish_sweep, reporting_progress
-from shotmill_flows.steps import as_task, log
+from shotmill_flows.session import Session, in_session, log
 
 
-def run_night(spec: Nightly, folder: Path, pool: WorkerPool) -> None:
-    """Checks, then studies, then sweeps for the rest of the budget."""
-    budget = 3600 * spec.hours
+def _name_run() -> str:
+    return f"night of {flow_run.scheduled_start_time:%Y-%m-%d %H:%M} UTC"
+
+
+@flow(name="nightly", flow_run_name=_name_run, persist_result=False)
+def nightly_flow(
+    spec: str,
+    out: str,
+    backend: BackendChoice = "auto",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    certs: str | None = None,
+    session: Session | None = None,
+) -> Any:
+    """Run a nightly spec's checks, then its studies, and then its sweeps until its time is up.
+
+    A part that fails does not stop the others. The other options are as for `sweep_flow`.
+
+    Args:
+        spec: The nightly job's TOML file.
+        out: The folder of its stores.
+    """
+
+    def work(session: Session) -> None:
+        _run_night(Nightly.from_file(spec), store_path(out), session)
+
+    return in_session(work, session, backend, workers, scheduler, certs)
+
+
+def _run_night(spec: Nightly, folder: Path, session: Session) -> None:
+    budget, pool = 3600 * spec.hours, session.pool
     deadline, failures = time.monotonic() + budget, []
     runs: list[Run] = []
 
     def part(name: str, work: Callable[[], str]) -> None:
         try:
-            log(as_task("part", name, work))
+            log(session.call("part", name, work))
         except Stopped:
             if time.monotonic() < deadline:
                 raise

@@ -29,7 +29,7 @@ from shotmill.sweep.run import Run, Status
 from shotmill_flows.cli.tables import results_table, study_table
 from shotmill_flows.progress import logging_progress
 from shotmill_flows.repeating import repeating
-from shotmill_flows.steps import log
+from shotmill_flows.session import log
 
 _PROGRESS_SECONDS = 2
 _MOST_ROWS = 1000

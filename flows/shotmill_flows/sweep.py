@@ -1,43 +1,37 @@
 """The sweep as a Prefect flow, with a task run for each point.
 
-Batches are not Prefect tasks, which cost forty times what a Dask future does.
+Batches are not Prefect tasks, since a task costs forty times what a Dask future does.
 """
 
 import math
+import threading
+from collections import deque
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from contextvars import ContextVar
 from functools import partial
+from pathlib import PurePath
 from statistics import fmean
 from typing import Any
 
 from prefect import flow
 from prefect.runtime import flow_run
 
-from shotmill.cluster.pool import WorkerPool
+from shotmill.cluster.pool import Stopped
 from shotmill.decoding.devices import BackendChoice
 from shotmill.errors import ShotmillError
 from shotmill.sweep.plan import Point
 from shotmill.sweep.run import Run, open_run
 from shotmill.sweep.spec import Sweep
 from shotmill_flows.reporting import publish_sweep, reporting_progress, share_done
-from shotmill_flows.steps import as_state, as_task, log, stopping_on_cancel
+from shotmill_flows.session import Session, in_session, log
 from shotmill_flows.terminal import printable
 
 _MOST_TASK_RUNS = 100
 _NAME_LENGTH = 60
-
-# A run that the caller opened while Prefect was starting. A flow's parameters must be plain data.
-opened_run: ContextVar[Run | None] = ContextVar("opened_run", default=None)
-
-
-def name_run() -> str:
-    sweep, out = flow_run.parameters["sweep"], flow_run.parameters["out"]
-    return f"{describe(sweep)}, into {str(out).rpartition('/')[2]}"
+_WATCH_SECONDS = 0.05
 
 
 def describe(sweep: Sweep) -> str:
-    """Such as "bb72, bb144 with relay"."""
+    """A short name for a sweep, such as "bb72, bb144 with relay"."""
     problems = [
         str(name).rpartition("/")[2]
         for entry in sweep.problems
@@ -48,7 +42,12 @@ def describe(sweep: Sweep) -> str:
     return printable(f"{first} with {second}")
 
 
-@flow(name="sweep", flow_run_name=name_run, persist_result=False)
+def _name_run() -> str:
+    sweep, out = flow_run.parameters["sweep"], flow_run.parameters["out"]
+    return f"{describe(sweep)}, into {printable(PurePath(out).name)}"
+
+
+@flow(name="sweep", flow_run_name=_name_run, persist_result=False)
 def sweep_flow(
     sweep: Sweep,
     out: str,
@@ -56,8 +55,9 @@ def sweep_flow(
     workers: int | None = None,
     scheduler: str | None = None,
     certs: str | None = None,
+    session: Session | None = None,
 ) -> Any:
-    """Run or resume a sweep.
+    """Run or resume a sweep, and return `out`. A table and a plot are published however it ends.
 
     Args:
         sweep: The problems, the decoders, and when to stop.
@@ -66,51 +66,61 @@ def sweep_flow(
         workers: How many processes to start. The default is one for each GPU or core.
         scheduler: The address of a Dask scheduler to use, in place of starting any.
         certs: The folder that holds that scheduler's certificates.
+        session: Workers that the caller has started, in place of the four options above.
     """
 
-    def work() -> str:
-        with ExitStack() as stack:
-            if not (run := opened_run.get()):
-                pool = stack.enter_context(WorkerPool(backend, workers, scheduler, certs))
-                run = stack.enter_context(open_run(sweep, out, pool))
-            stack.enter_context(stopping_on_cancel(run.pool))
-            finish_sweep(run)
+    def work(session: Session) -> str:
+        with session.open(open_run, sweep, out) as run:
+            log(f"Storing in {run.path}")
+            try:
+                _decode(run, session)
+            finally:
+                run.abandon()
+                publish_sweep(run)
+            run.raise_failures()
         return out
 
-    return as_state(work)
+    return in_session(work, session, backend, workers, scheduler, certs)
 
 
-def task_groups(points: Sequence[Point]) -> list[Sequence[Point]]:
-    """A task run costs more than a small point does, so the points of a large sweep share them."""
+def _decode(run: Run, session: Session) -> None:
+    """Decode on this thread, and start each point's task run when its first batch goes out.
+
+    A task run costs more than a small point does, so the points of a large sweep share them.
+    """
+    points, ended, task_runs = run.plan.points, threading.Event(), []
     size = math.ceil(len(points) / _MOST_TASK_RUNS)
-    return [points[start : start + size] for start in range(0, len(points), size)]
+    waiting = deque(points[start : start + size] for start in range(0, len(points), size))
 
-
-def finish_sweep(run: Run) -> None:
-    """Inside a flow. The table and the plot are published however it ends."""
-
-    def finish(points: Sequence[Point]) -> None:
-        statuses = [run.finish(point) for point in points]
-        errors, shots = sum(s.errors for s in statuses), sum(s.shots for s in statuses)
-        log(f"{errors} errors in {shots} shots")
-        if failed := [status for status in statuses if status.failure]:
-            raise _PointFailed(f"{failed[0].point.name}: {failed[0].failure}")
-
-    def progress() -> float:
-        return fmean(share_done(run.status(point)) for point in run.plan.points)
+    def start_task_runs() -> None:
+        while waiting and ((first := run.status(waiting[0][0])).started or first.finished):
+            group = waiting.popleft()
+            name = group[0].name + f", and {len(group) - 1} more" * (len(group) > 1)
+            task_runs.append(
+                session.task("point", name, partial(_watch, run, group, ended)).submit()
+            )
 
     try:
         run.begin()
-        with reporting_progress([run], progress):
-            for group in task_groups(run.plan.points):
-                name = group[0].name + f", and {len(group) - 1} more" * (len(group) > 1)
-                with suppress(_PointFailed):
-                    as_task("point", name, partial(finish, group))
+        with reporting_progress([run], lambda: fmean(share_done(run.status(p)) for p in points)):
+            for point in points:
+                while not run.status(point).finished:
+                    start_task_runs()
+                    run.step()
+            start_task_runs()
     finally:
-        run.abandon()
-        publish_sweep(run)
-    run.raise_failures()
+        ended.set()
+        for task_run in task_runs:
+            task_run.wait()
 
 
-class _PointFailed(ShotmillError):
-    """Fails a task run, and not yet the flow."""
+def _watch(run: Run, points: Sequence[Point], ended: threading.Event) -> None:
+    """The body of a task run, which lasts until its points are finished or the sweep has ended."""
+    for point in points:
+        while not run.status(point).finished:
+            if ended.wait(_WATCH_SECONDS) and not run.status(point).finished:
+                raise Stopped
+    statuses = [run.status(point) for point in points]
+    log(f"{sum(s.errors for s in statuses)} errors in {sum(s.shots for s in statuses)} shots")
+    if failed := [status for status in statuses if status.failure]:
+        raise ShotmillError(f"{failed[0].point.name}: {failed[0].failure}")

@@ -1,26 +1,26 @@
 """The search for a decoder's settings as a Prefect flow, with a task run for each of its steps."""
 
-from contextlib import ExitStack
-from contextvars import ContextVar
+from contextlib import nullcontext
 from textwrap import indent
 from typing import Any
 
 from prefect import flow
 from prefect.artifacts import create_markdown_artifact
+from prefect.runtime import flow_run
 
 from shotmill.cluster.pool import WorkerPool
 from shotmill.decoding.devices import BackendChoice
 from shotmill.sweep.search import Search
 from shotmill.sweep.spec import OpenSweep
-from shotmill_flows.steps import as_state, as_task, log, stopping_on_cancel
-
-STEPS = 3
-
-# As `shotmill_flows.sweep.opened_run`.
-opened_search: ContextVar[Search | None] = ContextVar("opened_search", default=None)
+from shotmill_flows.session import Session, in_session, log
+from shotmill_flows.sweep import describe
 
 
-@flow(name="tune", persist_result=False)
+def _name_run() -> str:
+    return f"tuning {describe(flow_run.parameters['sweep'])}"
+
+
+@flow(name="tune", flow_run_name=_name_run, persist_result=False)
 def tune_flow(
     sweep: OpenSweep,
     seconds: float = 300,
@@ -28,33 +28,27 @@ def tune_flow(
     workers: int | None = None,
     scheduler: str | None = None,
     certs: str | None = None,
+    session: Session | None = None,
 ) -> Any:
-    """Search a decoder's settings, and return the `[[decoders]]` block to paste.
+    """Search a decoder's settings, and return the `[[decoders]]` block to paste into a spec.
+
+    The other options are as for `sweep_flow`.
 
     Args:
         sweep: One problem, and one decoder to start from.
         seconds: The time budget.
-        backend: Where to decode. Auto is GPUs, if there are any.
-        workers: How many processes to start. The default is one for each GPU or core.
-        scheduler: The address of a Dask scheduler to use, in place of starting any.
-        certs: The folder that holds that scheduler's certificates.
     """
 
-    def work() -> str:
-        with ExitStack() as stack:
-            if not (search := opened_search.get()):
-                pool = stack.enter_context(WorkerPool(backend, workers, scheduler, certs))
-                search = Search(sweep, pool, seconds)
-            stack.enter_context(stopping_on_cancel(search._pool))
-            return finish_search(search)
+    def work(session: Session) -> str:
+        with session.open(_open_search, sweep, seconds) as search:
+            log(session.call("step", "gauge", search.gauge))
+            log(session.call("step", "explore", search.explore))
+            log(text := session.call("step", "confirm", lambda: search.confirm().as_toml()))
+        create_markdown_artifact(indent(text, "    "), description="The decoder to use")
+        return text
 
-    return as_state(work)
+    return in_session(work, session, backend, workers, scheduler, certs)
 
 
-def finish_search(search: Search) -> str:
-    """Inside a flow."""
-    log(as_task("step", "gauge", search.gauge))
-    log(as_task("step", "explore", search.explore))
-    log(text := as_task("step", "confirm", lambda: search.confirm().as_toml()))
-    create_markdown_artifact(indent(text, "    "), description="The decoder to use")
-    return text
+def _open_search(sweep: OpenSweep, seconds: float, pool: WorkerPool) -> nullcontext[Search]:
+    return nullcontext(Search(sweep, pool, seconds))

@@ -16,8 +16,8 @@ from shotmill_flows.cli.options import (
     Workers,
     output,
     path_option,
-    resumable,
 )
+from shotmill_flows.terminal import PlainConsole
 
 app = typer.Typer(no_args_is_help=True, help="Run a benchmark study, or compare two runs of one.")
 
@@ -35,13 +35,25 @@ def _add_study(name: StudyName) -> None:
         certs: Certs = None,
         prefect: UsePrefect = True,
     ) -> None:
-        with resumable() as log:
-            from shotmill_flows.cli.runner import run_study
+        from shotmill.analysis.dataset import load
+        from shotmill.analysis.plots.figures import check_figure_path, write_figure
+        from shotmill.bench.figures import plot_study
+        from shotmill.store.storage import store_path
+        from shotmill_flows.cli.figures import write_beside
+        from shotmill_flows.cli.jobs import study_job
+        from shotmill_flows.cli.runner import run_job
 
-            where = {"backend": backend, "workers": workers, "scheduler": scheduler, "certs": certs}
-            findings, figure = run_study(name, out, figure, log, where, prefect=prefect)
+        if figure:
+            check_figure_path(figure)
+        findings = run_job(
+            study_job(name, out), backend, workers, scheduler, certs, prefect=prefect
+        )
         output().print(*findings, sep="\n")
-        log.out(f"Stored in {out}, and drawn in {figure}")
+        drawn = plot_study(load(out))
+        if figure:
+            write_figure(drawn, figure, dpi=100)
+        figure = figure or write_beside(store_path(out), drawn)
+        PlainConsole(stderr=True).out(f"Stored in {out}, and drawn in {figure}")
 
 
 for _name in QUESTIONS:

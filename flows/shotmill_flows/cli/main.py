@@ -20,7 +20,6 @@ from shotmill_flows.cli.options import (
     UsePrefect,
     Workers,
     path_option,
-    resumable,
 )
 from shotmill_flows.cli.signals import interrupt, stopping_with
 from shotmill_flows.terminal import PlainConsole, printable
@@ -61,13 +60,12 @@ def run(
     prefect: UsePrefect = True,
 ) -> None:
     """Run a sweep, or resume one."""
-    with resumable() as log:
-        from shotmill_flows.cli.runner import run_sweep
+    from shotmill_flows.cli.jobs import sweep_job
+    from shotmill_flows.cli.runner import run_job
 
-        where = {"backend": backend, "workers": workers, "scheduler": scheduler, "certs": certs}
-        run_sweep(spec, out, log, where, prefect=prefect)
+    run_job(sweep_job(spec, out), backend, workers, scheduler, certs, prefect=prefect)
     results_cli.print_results(out)
-    log.out(f"Stored in {out}")
+    PlainConsole(stderr=True).out(f"Stored in {out}")
 
 
 @app.command()
@@ -81,11 +79,11 @@ def tune(
     prefect: UsePrefect = True,
 ) -> None:
     """Search a decoder's settings, and print the best to paste into a spec."""
-    with resumable("Stopped.") as log:
-        from shotmill_flows.cli.runner import run_search
+    from shotmill_flows.cli.jobs import tune_job
+    from shotmill_flows.cli.runner import run_job
 
-        where = {"backend": backend, "workers": workers, "scheduler": scheduler, "certs": certs}
-        print(printable(run_search(spec, seconds, log, where, prefect=prefect)))
+    job = tune_job(spec, seconds)
+    print(printable(run_job(job, backend, workers, scheduler, certs, prefect=prefect)))
 
 
 @app.command()
@@ -116,6 +114,7 @@ def decode(
     from shotmill import Decoder, Model
     from shotmill_flows.cli.decode import check_target, decode_file, parse_decoder
 
+    check_target(out, source, dem, circuit, Path(decoder) if decoder.endswith(".toml") else None)
     settings = parse_decoder(decoder)
     if dem and not circuit:
         model = Model.from_dem(dem)
@@ -123,7 +122,6 @@ def decode(
         model = Model.from_circuit(circuit)
     else:
         raise ShotmillError("give either --dem or --circuit")
-    check_target(out, source, dem or circuit, Path(decoder) if decoder.endswith(".toml") else None)
     if not model.num_observables:
         raise ShotmillError(f"{dem or circuit} has no observables, so there is nothing to predict")
     ready = Decoder(model, settings, backend=backend)

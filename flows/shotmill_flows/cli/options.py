@@ -2,15 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 from rich.console import Console
 
-from shotmill_flows.cli.signals import INTERRUPTED
 from shotmill_flows.terminal import PlainConsole
 
 _UNWRAPPED_WIDTH = 1000
@@ -45,16 +42,3 @@ def path_option(*names: str, help: str, metavar: str = "FILE") -> Any:
 def output() -> Console:
     """Standard output. Only a terminal has its lines wrapped."""
     return PlainConsole(width=None if sys.stdout.isatty() else _UNWRAPPED_WIDTH)
-
-
-@contextmanager
-def resumable(
-    farewell: str = "Stopped. What was finished is stored, and the same command resumes.",
-) -> Iterator[Console]:
-    """Around work that keeps what it has done. Gives the console for its progress."""
-    log = PlainConsole(stderr=True)
-    try:
-        yield log
-    except KeyboardInterrupt:
-        log.out(farewell)
-        raise typer.Exit(INTERRUPTED) from None

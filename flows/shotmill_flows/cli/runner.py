@@ -1,167 +1,92 @@
-"""The commands that run flows: start Prefect's server and the workers side by side; stop both."""
+"""Running a command's job, with or without Prefect.
+
+The workers and Prefect's server start side by side, and the work begins as soon as it can.
+"""
 
 import os
 import secrets
-import time
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar, copy_context
-from functools import partial
-from pathlib import Path
+from contextlib import ExitStack
+from contextvars import copy_context
+from inspect import signature
+from pkgutil import resolve_name
 from typing import Any
 
 import httpx
-from rich.console import Console
+import typer
 
-from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.cluster.pool import Stopped, WorkerPool
-from shotmill.errors import ShotmillError, located
-from shotmill.sweep.run import open_run
-from shotmill.sweep.spec import OpenSweep
-from shotmill_flows.cli.signals import stopping_with
-from shotmill_flows.progress import showing_progress
+from shotmill.errors import ShotmillError
+from shotmill_flows.cli.jobs import Job
+from shotmill_flows.cli.signals import INTERRUPTED, stopping_with
 from shotmill_flows.service.server import PrefectServer, await_task_runs, configured_server
+from shotmill_flows.terminal import PlainConsole
 
 _POLL_SECONDS = 0.02
 
 
-def run_sweep(spec: str, out: str, log: Console, where: dict[str, Any], *, prefect: bool) -> None:
-    """`where` has the arguments of a `WorkerPool`. Raises KeyboardInterrupt if cut short."""
-    with _Launch(log, where, prefect) as launch:
-        run = launch.enter_context(open_run(spec, out, launch.pool, on_planned=launch.start))
-        with showing_progress(run, log), launch.running(meanwhile=run.begin):
-            if prefect:
-                from shotmill_flows.sweep import opened_run, sweep_flow, task_groups
+def run_job(job: Job, *options: Any, prefect: bool) -> Any:
+    """Run a job on `WorkerPool(*options)`, and return its result.
 
-                tasks = len(task_groups(run.plan.points))
-                launch.call(sweep_flow, opened_run, run, tasks, run.plan.sweep, out)
-            else:
-                run.finish_all()
-                run.raise_failures()
+    Ctrl-C, SIGTERM, or Cancel in Prefect's UI ends it between two commits, and exits.
+    """
+    # The command shows what Prefect's log would, and reports an error once.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    console = PlainConsole(stderr=True)
+    server: PrefectServer | None = None
 
-
-def run_study(
-    name: StudyName,
-    out: str,
-    figure: Path | None,
-    log: Console,
-    where: dict[str, Any],
-    *,
-    prefect: bool,
-) -> tuple[list[str], Path]:
-    """Returns the study's findings, and where its figure is."""
-    from shotmill.analysis.plots.figures import check_figure_path
-    from shotmill.bench.figures import plot_study, save_figure
-    from shotmill.bench.run import open_study
-    from shotmill.store.studies import load_study
-    from shotmill_flows.cli.figures import write_beside
-
-    if figure:
-        check_figure_path(figure)
-    study = built_in_study(name)
-    with _Launch(log, where, prefect) as launch:
-        run = launch.enter_context(open_study(study, out, launch.pool, on_planned=launch.start))
-        with (
-            log.status("Measuring...", refresh_per_second=1),
-            launch.running(lambda _: run.begin()),
-        ):
-            if prefect:
-                from shotmill_flows.study import opened_study, study_flow
-
-                launch.call(study_flow, opened_study, run, len(run.curves), name, out)
-                dataset = load_study(run.path)  # the flow has stored its findings
-            else:
-                dataset = run.conclude()
-    if figure:
-        save_figure(study.draw, dataset, figure)
-    return list(dataset.findings), figure or write_beside(run.path, plot_study(dataset))
-
-
-def run_search(
-    spec: str, seconds: float, log: Console, where: dict[str, Any], *, prefect: bool
-) -> str:
-    """Returns the `[[decoders]]` block."""
-    from shotmill.sweep.search import Search
-
-    sweep = OpenSweep.from_file(spec)
-    with _Launch(log, where, prefect) as launch:
-        with located(spec):
-            search = Search(sweep, launch.pool, seconds)
-        launch.start()
-        with (
-            log.status("Searching...", refresh_per_second=1),
-            launch.running(lambda _: launch.pool.wait_for_workers()),
-        ):
-            if not prefect:
-                return search.complete().as_toml()
-            from shotmill_flows.tune import STEPS, opened_search, tune_flow
-
-            return str(launch.call(tune_flow, opened_search, search, STEPS, sweep, seconds))
-
-
-class _Launch(ExitStack):
-    """Holds all that a command starts, among them a Prefect server if the user has none."""
-
-    def __init__(self, log: Console, where: dict[str, Any], prefect: bool) -> None:
-        super().__init__()
-        self._log, self._where, self._prefect = log, where, prefect
-        self._server: PrefectServer | None = None
-        self._signals = self.enter_context(ExitStack())  # first in, so that it covers the tidying
-        self.pool = self.enter_context(WorkerPool(**where))
-        self.pool.notify = log.out
-        # The command shows what Prefect's log would, and reports an error once.
-        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-
-    def start(self) -> None:
-        """From here on, Ctrl-C or SIGTERM ends the run between two commits."""
-        self._log.print("Starting...", style="dim")
-        needs_server = self._prefect and not configured_server()
-        self._signals.enter_context(stopping_with(self.pool.stopping.set))
+    def start() -> None:
+        nonlocal server
+        console.print("Starting...", style="dim")
+        needs_server = prefect and not configured_server()
+        signals.enter_context(stopping_with(pool.stopping.set))
         if needs_server:
-            self._server = self.enter_context(PrefectServer(f"shotmill:{secrets.token_urlsafe()}"))
+            server = stack.enter_context(PrefectServer(f"shotmill:{secrets.token_urlsafe()}"))
 
-    @contextmanager
-    def running(self, meanwhile: Callable[[Callable[[], bool]], object]) -> Iterator[None]:
-        """`meanwhile` is called first, with a test of whether Prefect's server has started."""
-        try:
-            meanwhile(has_started := self._server.has_started if self._server else lambda: True)
-            while not (self.pool.stopping.is_set() or has_started()):
-                time.sleep(_POLL_SECONDS)
-            if self.pool.stopping.is_set():
-                raise Stopped
-            if self._server:
-                self.enter_context(self._server.in_use())
-            yield
-        except Stopped:
-            raise KeyboardInterrupt from None
-
-    def call(self, flow: Any, opened: ContextVar[Any], run: Any, tasks: int, *given: Any) -> Any:
-        """Run a flow of that many tasks on a run that is already open."""
-        from prefect import get_client
-        from prefect.exceptions import Abort, ObjectNotFound
-        from prefect.states import Cancelled
-
-        token = opened.set(run)
-        try:
-            # On the main thread, Prefect would take SIGTERM for itself and call the run crashed.
-            with ThreadPoolExecutor(1) as thread:
-                call = partial(flow, *given, **self._where, return_state=True)
-                state = thread.submit(copy_context().run, call).result()
-        except httpx.HTTPError as error:
-            raise ShotmillError(
-                f"Prefect's server was lost ({error!r}). What was finished is stored, and the "
-                "same command resumes."
-            ) from None
-        except (Abort, ObjectNotFound):  # Someone ended or deleted the run in the UI.
-            raise Stopped from None
-        finally:
-            opened.reset(token)
-        if state.is_cancelling():  # Cancel came as the work ended.
-            with get_client(sync_client=True) as client:
-                client.set_flow_run_state(state.state_details.flow_run_id, Cancelled())
-        if state.is_cancelled() or state.is_cancelling():
+    def is_ready() -> bool:
+        if pool.stopping.is_set():
             raise Stopped
-        if state.is_completed() and self._server:
-            await_task_runs(state.state_details.flow_run_id, tasks)
-        return state.result()
+        return server is None or server.has_started()
+
+    try:
+        with ExitStack() as signals, WorkerPool(*options) as pool, ExitStack() as stack:
+            pool.notify = console.out
+            work = stack.enter_context(job.open(pool, start))
+            with job.show(work, console):
+                job.begin(work, lambda: True)
+                flow = prefect and resolve_name(job.flow)  # a slow import, while workers warm up
+                job.begin(work, is_ready)
+                while not is_ready():
+                    pool.stopping.wait(_POLL_SECONDS)
+                if not flow:
+                    return job.finish(work)
+                if server:
+                    stack.enter_context(server.in_use())
+                return _run_flow(flow, job.arguments(work), options, work, pool, bool(server))
+    except Stopped:
+        console.out(job.farewell)
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def _run_flow(
+    flow: Any, arguments: Any, options: Any, work: Any, pool: WorkerPool, own_server: bool
+) -> Any:
+    from shotmill_flows.prefect_internals import run_flow
+    from shotmill_flows.session import Session
+
+    session = Session(pool, arguments, work)
+    parameters = signature(flow.fn).bind(*arguments, *options, session).arguments
+    try:
+        # On the main thread, Prefect would take SIGTERM for itself and call the run crashed.
+        with ThreadPoolExecutor(1) as thread:
+            state = thread.submit(copy_context().run, run_flow, flow, parameters).result()
+    except httpx.HTTPError as error:
+        raise ShotmillError(
+            f"Prefect's server was lost ({error!r}). What was finished is stored, and the same "
+            "command resumes."
+        ) from None
+    if own_server and (identity := state.state_details.flow_run_id):
+        await_task_runs(identity, session.task_runs)
+    if state.is_cancelled():
+        raise Stopped
+    return state.result()

@@ -5,32 +5,37 @@ and runs whatever command, environment and pull steps the API holds for it. This
 from the API but a run's parameters.
 """
 
+import logging
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import UUID
 
 import httpx
-from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.client.schemas.responses import SetStateStatus
 from prefect.client.schemas.sorting import FlowRunSort
-from prefect.exceptions import Abort, ObjectNotFound, Pause
-from prefect.flow_engine import run_flow
-from prefect.states import Cancelled, Crashed, Pending
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Cancelled, Crashed, Failed, Pending
+from pydantic import ValidationError
 
 from shotmill.cluster.pool import WorkerPool
 from shotmill.errors import ShotmillError
-from shotmill_flows.service.deployments import served_crew
+from shotmill.strict import explain
+from shotmill_flows.prefect_internals import log_error, run_flow
+from shotmill_flows.service.deployments import NIGHTLY, Deployment
 from shotmill_flows.service.folders import NIGHTLY_FOLDER, Folders
+from shotmill_flows.session import Session, log
+from shotmill_flows.terminal import printable
 
-_MOST_RUNS = 4  # at a time, sharing the workers. The rest wait their turn
+_MOST_RUNS = 4  # that people started, at a time. As many again may come from schedules.
 _PAGE_RUNS = 200  # the most that the API gives at once
 _STOP_SECONDS = 20
 _ANNOUNCE_PERIOD = timedelta(seconds=45)
@@ -51,26 +56,23 @@ class Executor:
     def __init__(
         self,
         client: SyncPrefectClient,
-        flows: Mapping[UUID, Flow[..., Any]],
+        deployments: Mapping[UUID, Deployment],
         folders: Folders,
-        new_crew: Callable[[], WorkerPool],
+        new_pool: Callable[[], WorkerPool],
     ) -> None:
-        self._client, self._flows, self._new_crew = client, flows, new_crew
+        self._client, self._deployments, self._new_pool = client, deployments, new_pool
         self._folders = folders
         self._started: dict[UUID, _Started] = {}
         self._announced = datetime.fromtimestamp(0, UTC)
 
     def poll(self) -> None:
-        """Bring what is running here and what the server believes into line."""
+        """End the runs that an earlier `serve` left under way, and start those that are due."""
         self._started = {i: each for i, each in self._started.items() if each.thread.is_alive()}
-        under_way = self._read(state=_UNDER_WAY)
-        wanted = {run.id for run in under_way if run.state and not run.state.is_cancelling()}
-        for identity in self._started.keys() - wanted:  # cancelled, deleted, or just ending
-            self._started[identity].pool.stopping.set()
-        for run in under_way:
+        for run in self._read(state=_UNDER_WAY):
             if run.id not in self._started:
                 lost = "Its end was not recorded. What was finished is stored, and Retry resumes."
-                self._set(run, (Crashed if run.id in wanted else Cancelled)(message=lost))
+                cancelling = run.state and run.state.is_cancelling()
+                self._set(run, (Cancelled if cancelling else Crashed)(message=lost))
         self._start_due_runs()
 
     def stop(self) -> None:
@@ -82,8 +84,8 @@ class Executor:
     def _start_due_runs(self) -> None:
         now = datetime.now(UTC)
         if now > self._announced + _ANNOUNCE_PERIOD:
-            # Keeps the deployments "ready". It writes, and would often lock SQLite against users.
-            self._client.get_scheduled_flow_runs_for_deployments(list(self._flows), limit=1)
+            # This call keeps the deployments "ready". It writes, so polling would lock SQLite.
+            self._client.get_scheduled_flow_runs_for_deployments(list(self._deployments), limit=1)
             self._announced = now
         scheduled = {"type": {"any_": ["SCHEDULED"]}}
         due = self._read(state=scheduled, next_scheduled_start_time={"before_": now})
@@ -96,7 +98,7 @@ class Executor:
 
     def _is_night(self, run: FlowRun) -> bool:
         """Whether a schedule made this run of the nightly job, and nobody has retried it."""
-        return run.auto_scheduled and not run.run_count and self._name(run) == "nightly"
+        return run.auto_scheduled and not run.run_count and self._deployment(run) is NIGHTLY
 
     def _has_room(self, run: FlowRun) -> bool:
         """Runs that people start never take the places of scheduled ones, nor those the night's.
@@ -104,25 +106,25 @@ class Executor:
         A scheduled run also waits for its store, since nobody is there to try it again.
         """
         others = [each.run for each in self._started.values()]
-        if run.auto_scheduled and self._store(run) in filter(None, map(self._store, others)):
+        if run.auto_scheduled and (store := self._store(run)) and store in map(self._store, others):
             return False
         alike = sum(other.auto_scheduled == run.auto_scheduled for other in others)
         return alike < _MOST_RUNS or self._is_night(run)
 
     def _store(self, run: FlowRun) -> Path | None:
-        if self._name(run) == "nightly":
+        if self._deployment(run) is NIGHTLY:
             return self._folders.results / NIGHTLY_FOLDER
         with suppress(ShotmillError):
             return self._folders.store(str(run.parameters.get("out") or ""))
         return None
 
-    def _name(self, run: FlowRun) -> str:
+    def _deployment(self, run: FlowRun) -> Deployment:
         assert run.deployment_id is not None
-        return self._flows[run.deployment_id].name
+        return self._deployments[run.deployment_id]
 
     def _read(self, **conditions: Any) -> list[FlowRun]:
         runs: list[FlowRun] = []
-        ours = DeploymentFilter.model_validate({"id": {"any_": list(self._flows)}})
+        ours = DeploymentFilter.model_validate({"id": {"any_": list(self._deployments)}})
         while True:
             runs += (
                 page := self._client.read_flow_runs(
@@ -139,21 +141,29 @@ class Executor:
     def _start(self, run: FlowRun) -> None:
         if not self._set(run, Pending()):
             return
-        run, pool = self._client.read_flow_run(run.id), self._new_crew()
-
-        def execute() -> None:
-            assert run.deployment_id is not None
-            served_crew.set(pool)
-            try:
-                with pool, suppress(Abort, Pause):
-                    run_flow(self._flows[run.deployment_id], run, return_type="state")
-            except Exception as error:  # such as an unknown parameter
-                with suppress(httpx.HTTPError):  # then `poll` tidies up, once the server is back
-                    self._set(run, Crashed(message=str(error)))
-
-        thread = threading.Thread(target=copy_context().run, args=(execute,), daemon=True)
+        run, pool = self._client.read_flow_run(run.id), self._new_pool()
+        pool.notify = partial(log, level=logging.WARNING)
+        thread = threading.Thread(
+            target=copy_context().run, args=(self._execute, run, pool), daemon=True
+        )
         self._started[run.id] = _Started(run, thread, pool)
         thread.start()
+
+    def _execute(self, run: FlowRun, pool: WorkerPool) -> None:
+        flow, form, _ = self._deployment(run)
+        try:
+            due = run.expected_start_time or datetime.now(UTC)
+            arguments = form.model_validate(run.parameters).arguments(self._folders, due)
+            # The form has checked them. Prefect would also load any block that they refer to.
+            with pool:
+                flow = flow.with_options(validate_parameters=False)
+                run_flow(flow, arguments | {"session": Session(pool)}, run)
+        except Exception as error:
+            invalid = isinstance(error, ValidationError) and explain(error, run.parameters)
+            log_error(run, message := printable(invalid or error))
+            refused = invalid or isinstance(error, ShotmillError)
+            with suppress(httpx.HTTPError):  # `poll` ends the run once the server is back.
+                self._set(run, (Failed if refused else Crashed)(message=message))
 
     def _set(self, run: FlowRun, state: State[Any]) -> bool:
         with suppress(ObjectNotFound):

@@ -17,6 +17,7 @@ class Folders:
 
     inputs: Path
     results: Path
+    nightly_spec: Path | None = None
 
     def sweep(self, sweep: Sweep) -> Sweep:
         """The sweep with its files found, unless it reaches outside or names code to run."""

@@ -6,8 +6,10 @@ the file and the UI with that record, to tell which of them has changed.
 
 from datetime import UTC, datetime
 from pathlib import Path
+from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.objects import DeploymentSchedule
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
@@ -22,7 +24,7 @@ class _Record(BaseModel):
     """What the file said at the last start, and the id of the schedule that stood for it."""
 
     cron: CronSchedule
-    schedule_id: str | None
+    schedule_id: UUID | None
 
 
 def read_schedule(file: Path) -> CronSchedule:
@@ -47,19 +49,20 @@ def reconcile_schedule(
     cron, name = read_schedule(file), f"shotmill_nightly_{deployment.id.hex}"
     record = _Record.model_validate(stored) if (stored := Variable.get(name)) else None
     own = _find_own(deployment.schedules, cron, record)
-    identity, in_ui, verdict = own and own.id, _describe([own] if own else []), None
+    in_ui, verdict = _describe([own] if own else []), None
     if own and own.schedule == cron:
         pass
     elif _file_is_later(file, cron, deployment, own, record):
         if own:
             client.update_deployment_schedule(deployment.id, own.id, schedule=cron)
         else:
-            identity = client.create_deployment_schedules(deployment.id, [(cron, True)])[0].id
+            new = DeploymentScheduleCreate(schedule=cron)
+            (own,) = client.create_deployment_schedules(deployment.id, [new])
         verdict = f"{file} was changed later than the UI, which had {in_ui}. The file stands."
     else:
         in_file = f"{cron.cron} ({cron.timezone})"
         verdict = f"The UI was changed later than {file}, which has {in_file}. The UI stands."
-    record = _Record(cron=cron, schedule_id=identity and str(identity))
+    record = _Record(cron=cron, schedule_id=own.id if own else None)
     Variable.set(name, record.model_dump(mode="json"), overwrite=True)
     return verdict
 
@@ -77,7 +80,7 @@ def _find_own(
     if record is None:  # Release 0.2.1 kept no record, and made its schedule before any other.
         candidates = same + sorted(schedules, key=lambda each: str(each.created))
     else:
-        candidates = [each for each in schedules if str(each.id) == record.schedule_id]
+        candidates = [each for each in schedules if each.id == record.schedule_id]
         candidates += same + [each for each in schedules if each.schedule == record.cron]
     return candidates[0] if candidates else None
 
@@ -95,8 +98,8 @@ def _file_is_later(
     if record and own and record.cron == own.schedule:
         return True
     edited = datetime.fromtimestamp(file.stat().st_mtime, UTC)
-    changed = [own] if own else deployment.schedules or [deployment]
-    return all(each.updated is None or each.updated < edited for each in changed)
+    times = [each.updated for each in ([own] if own else deployment.schedules)]
+    return all(time is None or time < edited for time in times or [deployment.updated])
 
 
 def _describe(schedules: list[DeploymentSchedule]) -> str:

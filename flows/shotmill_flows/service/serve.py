@@ -51,7 +51,7 @@ def serve(service: Service, log: Console) -> None:
     joined, password = configured_server(), get_current_settings().server.api.auth_string
     _check(service, needs_password=not joined and not (password and password.get_secret_value()))
     nightly = read_schedule(service.nightly) if service.nightly else None
-    folders = Folders(service.inputs.resolve(), service.results.resolve())
+    folders = Folders(service.inputs.resolve(), service.results.resolve(), service.nightly)
     folders.results.mkdir(parents=True, exist_ok=True)
     with suppress(OSError):  # Runs of built-in codes need no inputs.
         folders.inputs.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ def serve(service: Service, log: Console) -> None:
         if server:
             stack.enter_context(server.in_use())
         client = stack.enter_context(get_client(sync_client=True))
-        flows = deploy(client, service.name, folders, service.nightly, nightly)
+        deployments = deploy(client, service.name, nightly)
         schedule = "none; see --nightly"
         if service.nightly:
             read = partial(client.read_deployment_by_name, f"nightly/{service.name}")
@@ -75,7 +75,7 @@ def serve(service: Service, log: Console) -> None:
                 log.out(verdict)
             schedule = describe_schedules(read())
         executor = Executor(
-            client, flows, folders, lambda: WorkerPool(backend, None, scheduler, certs)
+            client, deployments, folders, lambda: WorkerPool(backend, None, scheduler, certs)
         )
         stack.callback(executor.stop)
 
@@ -144,10 +144,9 @@ def _cluster(service: Service, stack: ExitStack) -> tuple[str, Path | None, Back
 
 def _takes_any_page(api: str) -> bool:
     """Whether a request from another origin, with no password, is answered."""
-    as_a_page = {"client.csrf_support_enabled": False, "client.custom_headers": {}}
     headers = {"Origin": "http://elsewhere.invalid"}
     with (
-        temporary_settings(as_a_page),
+        temporary_settings({"client.csrf_support_enabled": False, "client.custom_headers": {}}),
         SyncPrefectClient(api, httpx_settings={"headers": headers}) as client,
         suppress(httpx.HTTPError),
     ):

@@ -65,9 +65,9 @@ class PrefectServer:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Wait until the server is up, and point Prefect at it."""
-        from prefect.events.worker import EventsWorker
-        from prefect.logging.handlers import APILogWorker
         from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+        from shotmill_flows.prefect_internals import send_events_and_logs
 
         self._wait()
         settings = {PREFECT_API_URL: self.url, PREFECT_API_AUTH_STRING: self._password}
@@ -78,8 +78,7 @@ class PrefectServer:
             try:
                 yield
             finally:
-                for sender in (EventsWorker, APILogWorker):
-                    sender.drain_all(timeout=_STOP_SECONDS)
+                send_events_and_logs(_STOP_SECONDS)
 
     def has_started(self) -> bool:
         """Or has failed to. Either way, `in_use` will not wait."""
@@ -193,8 +192,9 @@ async def _serve(listener: socket.socket, whole: bool) -> None:
     """Print a line once it is up, and serve until standard input closes."""
     import filelock
     import uvicorn
-    from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings, temporary_settings
+
+    from shotmill_flows.prefect_internals import server_app
 
     settings = get_current_settings()
     with temporary_settings(
@@ -205,7 +205,7 @@ async def _serve(listener: socket.socket, whole: bool) -> None:
         }
     ):
         app = _for_own_pages_only(
-            create_app(ephemeral=not whole, final=True),
+            server_app(whole=whole),
             has_password=bool(settings.server.api.auth_string),
         )
         server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))

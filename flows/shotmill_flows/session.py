@@ -1,0 +1,108 @@
+"""What the flows share: their workers, task runs and log, and how their ends become states."""
+
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from functools import partial
+from typing import Any, TypeVar, cast
+from uuid import UUID
+
+import httpx
+from prefect import Task, get_client, get_run_logger, task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.exceptions import ObjectNotFound
+from prefect.runtime import flow_run
+from prefect.states import Cancelled, Failed
+
+from shotmill.cluster.pool import Stopped, WorkerPool
+from shotmill.errors import ShotmillError
+from shotmill_flows.repeating import repeating
+from shotmill_flows.terminal import printable
+
+_CANCEL_SECONDS = 0.5
+
+T = TypeVar("T")
+
+
+class Session:
+    """The workers of one flow run. `shotmill run` and `serve` pass each flow one of these.
+
+    Args:
+        pool: The workers.
+        arguments: Those of the work that the caller has already opened, if there is any.
+            `shotmill run` opens its sweep first, so as to decode while Prefect's server starts.
+        opened: That work.
+    """
+
+    # With no `__dict__`, Prefect records this parameter by its type alone, and copies none of it.
+    __slots__ = ("_arguments", "_opened", "pool", "task_runs")
+
+    def __init__(self, pool: WorkerPool, arguments: tuple[Any, ...] = (), opened: Any = None):
+        self.pool, self._arguments, self._opened = pool, arguments, opened
+        self.task_runs = 0
+
+    def open(
+        self, opener: Callable[..., AbstractContextManager[T]], *arguments: Any
+    ) -> AbstractContextManager[T]:
+        """Return `opener(*arguments, pool)`, unless the work of these arguments is open already."""
+        if arguments == self._arguments:
+            return nullcontext(self._opened)
+        return opener(*arguments, self.pool)
+
+    def task(self, kind: str, name: str, work: Callable[[], object]) -> Task[[], Any]:
+        """Make a Prefect task, to be run once, that calls `work`."""
+        self.task_runs += 1
+
+        @task(name=kind, task_run_name=lambda: printable(name), cache_policy=NO_CACHE)
+        def step() -> Any:
+            return _as_state(work)
+
+        return step
+
+    def call(self, kind: str, name: str, work: Callable[[], T]) -> T:
+        """Call `work` as a task run. It returns and raises as if it were called directly."""
+        state = self.task(kind, name, work)(return_state=True)
+        if state.is_cancelled():
+            raise Stopped
+        return cast(T, state.result())
+
+
+def in_session(work: Callable[[Session], object], given: Session | None, *options: Any) -> Any:
+    """Do a flow's work in the given session, or else in a new one on `WorkerPool(*options)`."""
+
+    def run() -> object:
+        with ExitStack() as stack:
+            session = given or Session(stack.enter_context(WorkerPool(*options)))
+            client = stack.enter_context(get_client(sync_client=True))
+            check = partial(_stop_if_cancelled, client, session.pool)
+            stack.enter_context(repeating(check, _CANCEL_SECONDS))
+            return work(session)
+
+    return _as_state(run)
+
+
+def log(text: object, level: int = logging.INFO) -> None:
+    """Add a line to the log of the flow run or task run. Logs are often read on a terminal."""
+    get_run_logger().log(level, "%s", printable(text))
+
+
+def _as_state(work: Callable[[], object]) -> Any:
+    """Return what `work` returns. If it is stopped or refused, return a state that says so."""
+    try:
+        return work()
+    except Stopped:
+        return Cancelled(message="Stopped. What was finished is stored, and a new run resumes.")
+    except (ShotmillError, OSError) as error:
+        log(error, logging.ERROR)
+        return Failed(message=printable(error), data=error)
+
+
+def _stop_if_cancelled(client: SyncPrefectClient, pool: WorkerPool) -> None:
+    """Stop the work if someone has cancelled, ended or deleted this flow run on the server."""
+    # Work goes on while the server is down. The client may be closed before it gives up.
+    with suppress(httpx.HTTPError, RuntimeError):
+        with suppress(ObjectNotFound):
+            if (state := client.read_flow_run(UUID(flow_run.id)).state) and state.is_running():
+                return
+        pool.stopping.set()
