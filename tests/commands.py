@@ -2,15 +2,26 @@
 
 import os
 import re
+import select
 import signal
+import socket
+import socketserver
+import ssl
 import subprocess
 import sys
+import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 
 import httpx
 import psutil
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from shotmill import ShotmillError, load
 
@@ -43,8 +54,8 @@ class Command:
     def wait(self):
         return self.process.wait(), self.log.read_text()
 
-    def interrupt(self):
-        os.killpg(self.process.pid, signal.SIGINT)
+    def interrupt(self, number=signal.SIGINT):
+        os.killpg(self.process.pid, number)
         return self.wait()
 
     def expect(self, pattern):
@@ -79,11 +90,13 @@ class Lab(Command):
         options = {"json": body, "auth": self._auth, "trust_env": False, "timeout": 60}
         while (response := httpx.request(method, url, **options)).status_code == 503:
             time.sleep(0.5)  # SQLite is busy. Prefect's own clients try again too
-        return response.raise_for_status().json()
+        return response.raise_for_status().content and response.json()
+
+    def deployment(self, flow, name="lab"):
+        return self.request("GET", f"/deployments/name/{flow}/{name}")
 
     def start(self, flow, **parameters):
-        deployment = self.request("GET", f"/deployments/name/{flow}/lab")["id"]
-        path = f"/deployments/{deployment}/create_flow_run"
+        path = f"/deployments/{self.deployment(flow)['id']}/create_flow_run"
         return self.request("POST", path, {"parameters": parameters})["id"]
 
     def cancel(self, run):
@@ -108,6 +121,68 @@ class Lab(Command):
     def artifacts(self, run):
         query = {"flow_runs": {"id": {"any_": [run]}}}
         return {each["type"]: each for each in self.request("POST", "/artifacts/filter", query)}
+
+
+@contextmanager
+def behind_tls(url, folder):
+    """A TLS proxy on loopback for the server at `url`. Gives its API's address, and the file of
+    its certificate, which is its own CA."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=test"), timedelta(days=1)
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), True)
+        .sign(key, hashes.SHA256())
+    )
+    (folder / "ca.pem").write_bytes(certificate.public_bytes(Encoding.PEM))
+    (folder / "key.pem").write_bytes(
+        key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "ca.pem", folder / "key.pem")
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with (
+                suppress(OSError),
+                context.wrap_socket(self.request, server_side=True) as outer,
+                socket.create_connection(("127.0.0.1", httpx.URL(url).port)) as inner,
+            ):
+                while True:
+                    for ready in select.select([outer, inner], [], [])[0]:
+                        if not (data := ready.recv(1 << 16)):
+                            return
+                        (inner if ready is outer else outer).sendall(data)
+
+    with listening(Relay) as port:
+        yield f"https://127.0.0.1:{port}/api", folder / "ca.pem"
+
+
+@contextmanager
+def refusing_proxy():
+    """A proxy on loopback that passes nothing on. Gives the environment of a user behind it, and
+    the list of what it is sent."""
+    received = []
+
+    class Refuse(socketserver.BaseRequestHandler):
+        def handle(self):
+            received.append(self.request.recv(200))
+
+    with listening(Refuse) as port:
+        proxies = dict.fromkeys(["http_proxy", "https_proxy"], f"http://127.0.0.1:{port}")
+        others = {"all_proxy": f"socks5://127.0.0.1:{port}", "no_proxy": "", "NO_PROXY": ""}
+        yield proxies | others, received
+
+
+@contextmanager
+def listening(handler):
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
 
 
 def wait_until(condition, seconds=120, pause=0.05):

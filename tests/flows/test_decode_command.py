@@ -1,4 +1,7 @@
 import io
+import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -104,6 +107,36 @@ def test_bad_input_is_named_and_nothing_is_lost(decode, tmp_path, arguments, dat
         decode(f"--dem chain.dem --in in --out out {arguments}")
     files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     assert files == {"chain.dem": CHAIN.encode(), "in": data, "out": b"earlier work"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--out x.01 < x.01",
+        "--out link < x.01",
+        "--in x.01 >> x.01",
+        "--decoder d.toml --out d.toml",
+    ],
+)
+def test_no_input_is_overwritten_whatever_it_is_called(tmp_path, line):
+    files = {"chain.dem": CHAIN, "x.01": "10\n", "d.toml": 'kind = "min_sum"'}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "link").symlink_to("x.01")
+    command = f"{shlex.quote(sys.executable)} -m shotmill_flows decode --dem chain.dem {line}"
+    result = subprocess.run(command, shell=True, cwd=tmp_path, input=b"", capture_output=True)
+    assert (result.returncode, b"would overwrite" in result.stderr) == (1, True), result.stderr
+    assert {name: (tmp_path / name).read_text() for name in files} == files
+
+
+def test_out_may_be_in_the_home_folder_but_not_a_url(decode, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    decode("--dem chain.dem --out=~/x.01", stdin=b"10\n")
+    assert (home / "x.01").read_text() == "100\n"
+    refused = decode("--dem chain.dem --out memory://bucket/x.01", stdin=b"10\n")
+    assert (refused.exit_code, "is a URL" in refused.stderr) == (2, True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["chain.dem", "home"]
 
 
 def test_a_decoder_can_come_from_a_file(tmp_path):

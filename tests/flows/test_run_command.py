@@ -1,5 +1,6 @@
 """`shotmill run` as a user runs it: its own process, Prefect server, cluster and store."""
 
+import io
 import json
 import os
 import random
@@ -10,14 +11,18 @@ from contextlib import closing, suppress
 
 import httpx
 import psutil
+import pytest
 import xarray as xr
+from matplotlib.figure import Figure
 
-from commands import Command, shots_in, wait_until
+from commands import Command, refusing_proxy, shots_in, wait_until
 from shotmill import collect, load
 from shotmill.bench.studies import built_in_study
 from shotmill.store.studies import writing_study
 from shotmill.timing.clocks import Sample
 from shotmill.timing.timer import Measurement
+from shotmill_flows.cli.figures import write_beside
+from shotmill_flows.terminal import PlainConsole
 from support import counts_of
 
 SPEC = """
@@ -32,9 +37,11 @@ kind = "min_sum"
 """
 
 
-def start(folder, stop, *options):
+def start(folder, stop, *options, **more):
     (folder / "sweep.toml").write_text(SPEC.format(stop))
-    return Command(folder, "run", "sweep.toml", "--out", "a.zarr", "--backend", "cpu", *options)
+    return Command(
+        folder, "run", "sweep.toml", "--out", "a.zarr", "--backend", "cpu", *options, **more
+    )
 
 
 def stored_shots(folder):
@@ -54,8 +61,10 @@ def latest_runs(home):
 
 
 def test_a_sweep_is_a_flow_run_with_a_task_run_for_each_point(tmp_path, prefect_home):
-    command = start(tmp_path, "max_shots = 12_345")
-    code, output = command.wait()
+    with refusing_proxy() as (proxies, received):
+        command = start(tmp_path, "max_shots = 12_345", env=proxies)
+        code, output = command.wait()
+    assert received == []
     assert (code, output.count("12,345")) == (0, 2), output
     assert len([line for line in output.splitlines() if " errors in " not in line]) == 6, output
     state, parameters, tasks = latest_runs(prefect_home)
@@ -88,8 +97,23 @@ def test_a_run_is_private_and_ctrl_c_stops_it_cleanly(tmp_path, prefect_home, re
     assert {address.ip for address in listening} == {"127.0.0.1"}
     assert stranger.status_code == httpx.codes.UNAUTHORIZED
     assert (code, "Traceback" in output) == (130, False), output
-    assert latest_runs(prefect_home)[0] == "CANCELLED"
+    state, _, tasks = latest_runs(prefect_home)
+    assert (state, {state for _, state in tasks}) == ("CANCELLED", {"CANCELLED"})
     wait_until(lambda: not command.descendants(), 2)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda each: each.name)
+@pytest.mark.parametrize("moment", ["importing", "starting the workers"])
+def test_an_early_signal_stops_it_quietly(tmp_path, number, moment):
+    with start(tmp_path, "max_shots = 1e12", "--workers", "1") as command:
+        if moment == "importing":
+            maps = psutil.Process(command.process.pid).memory_maps
+            wait_until(lambda: any("numpy" in each.path for each in maps()))
+        else:
+            wait_until(lambda: command.descendants("spawn_main"))
+        code, output = command.interrupt(number)
+        assert (code, output.removeprefix("Starting...\n").count("\n")) == (130, 1), output
+        wait_until(lambda: not command.descendants(), 10)
 
 
 def test_counts_survive_kill_9_at_random_moments(tmp_path):
@@ -123,11 +147,27 @@ def test_a_study_is_a_flow_run_that_resumes_explains_and_draws(tmp_path, prefect
         store.attrs["device"] = {"name": "made up"}
         store.add(curve.name, curve.key, curve.cases, made_up, "")
 
+    (tmp_path / "a.png").write_text("the user's own")
     command = Command(tmp_path, "bench", "amortization", "--out", "a.zarr", "--backend", "cpu")
     code, output = command.wait()
     assert (code, "break even at 2,000 shots" in output) == (0, True), output
     assert latest_runs(prefect_home)[::2] == ("COMPLETED", [("totals", "COMPLETED")])
-    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "a.png").read_text() == "the user's own"
+    assert (tmp_path / "a-2.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_figure_beside_a_store_replaces_only_that_stores_earlier_one(tmp_path):
+    stores = ["run.v1", "run.v2", "run.v1", "run.v2"]
+    names = [write_beside(tmp_path / store, Figure()).name for store in stores]
+    assert names == ["run.png", "run-2.png", "run.png", "run-2.png"]
+
+
+def test_control_characters_stay_text(tmp_path):
+    console = PlainConsole(file=(screen := io.StringIO()), force_terminal=True)
+    console.out("a\x1b[2J\x9b\r[b]:smile:")
+    assert screen.getvalue() == "a\\u001b[2J\\u009b\\u000d[b]:smile:\n"
+    code, output = Command(tmp_path, "run", "\x1b]0;x\x07.toml", "--out", "a.zarr").wait()
+    assert (code, output.rstrip("\n").isprintable()) == (1, True), output
 
 
 def test_a_bad_spec_gets_one_line(tmp_path):

@@ -2,7 +2,13 @@
 
 import base64
 import json
+import os
+import re
+import signal
+import time
 import tomllib
+from functools import partial
+from itertools import pairwise
 
 import httpx
 import psutil
@@ -10,17 +16,19 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from commands import Command, Lab, shots_in, wait_until
+from commands import Command, Lab, behind_tls, refusing_proxy, shots_in, wait_until
 from shotmill import ShotmillError, Sweep, load, memory_circuit
 from shotmill_flows.service.folders import Folders
 from support import small_sweep
 
 NIGHTLY = """
-cron = "* * * * * */5"  # the sixth field is seconds
+cron = "* * * * * */2"  # the sixth field is seconds
 timezone = "Asia/Kolkata"
 hours = 0.001
 sweeps = "deep.toml"
 """
+USERS_FILES = ["results/notes/thesis.pdf.partial", "results/nightly/plan.partial"]
+ENDLESS = small_sweep({"max_shots": 1e12}).model_dump()
 DEEP = '[[problems]]\ncode = "repetition"\ndistance = 3\np = 0.1\n[[decoders]]\nkind = "min_sum"'
 
 
@@ -31,7 +39,13 @@ def lab(tmp_path_factory, prefect_home):
     memory_circuit("surface", 0.01, distance=3).to_file(folder / "inputs" / "d3.stim")
     (folder / "nightly.toml").write_text(NIGHTLY)
     (folder / "deep.toml").write_text(DEEP)
-    with Lab(folder, "--backend", "cpu", "--workers", "1", "--nightly", "nightly.toml") as lab:
+    for name in USERS_FILES:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("mine")
+    options = "--backend", "cpu", "--workers", "1", "--nightly", "nightly.toml"
+    with refusing_proxy() as (proxies, received), Lab(folder, *options, env=proxies) as lab:
+        lab.proxied = received
+        lab.request("POST", f"/deployments/{lab.deployment('nightly')['id']}/pause_deployment")
         yield lab
 
 
@@ -44,7 +58,7 @@ def test_a_run_is_named_and_ends_with_a_table_and_a_plot(lab):
     }
     run = lab.ended(lab.start("sweep", sweep=sweep, out="team/first"))
     assert run["state_type"] == "COMPLETED", run["state"]["message"]
-    assert run["name"] == f"*.stim with {label}, into first"
+    assert run["name"] == f"d3.stim with {label}, into first.zarr"
     stored, artifacts = load(lab.folder / "results/team/first.zarr"), lab.artifacts(run["id"])
     (row,) = json.loads(artifacts["table"]["data"])
     assert (row["decoder"], row["shots"], row["errors"]) == (
@@ -57,7 +71,7 @@ def test_a_run_is_named_and_ends_with_a_table_and_a_plot(lab):
 
 
 def test_cancelling_keeps_the_counts_and_two_runs_never_share_a_store(lab):
-    sweep, store = small_sweep({"max_shots": 1e12}).model_dump(), lab.folder / "results/long.zarr"
+    sweep, store = ENDLESS, lab.folder / "results/long.zarr"
     first = lab.start("sweep", sweep=sweep, out="long")
     wait_until(lambda: shots_in(store))
     second = lab.ended(lab.start("sweep", sweep=sweep, out="long"))
@@ -79,8 +93,185 @@ def test_tuning_ends_with_a_block_to_paste(lab):
     )
 
 
-def test_a_misspelt_parameter_is_named(lab):
-    assert "outt" in lab.ended(lab.start("sweep", outt="x"))["state"]["message"]
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"outt": "x"}, "unknown key 'outt'. Did you mean 'out'?"),
+        ({"scheduler": "tls://127.0.0.1:1"}, "unknown key 'scheduler'"),
+        ({"sweep": ENDLESS | {"stop": {}}}, "sweep.stop: needs a limit."),
+        ({"sweep": ENDLESS | {"problems": {"files": "\x1b[2J"}}}, r"\u001b[2J"),
+    ],
+    ids=["misspelt", "a cluster", "no limit", "ESC"],
+)
+def test_a_bad_form_fails_with_our_own_message(lab, parameters, message):
+    run = lab.ended(lab.start("sweep", **parameters))
+    assert (run["state_type"], message in run["state"]["message"]) == ("FAILED", True), run["state"]
+    lab.expect(re.escape(message))
+
+
+def test_no_form_names_a_cluster(lab):
+    fields = {
+        flow: set(lab.deployment(flow)["parameter_openapi_schema"]["properties"])
+        for flow in ("sweep", "study", "tune", "nightly")
+    }
+    assert fields == {
+        "sweep": {"sweep", "out"},
+        "study": {"study", "out"},
+        "tune": {"sweep", "seconds"},
+        "nightly": set(),
+    }
+
+
+def test_every_schedule_runs_beside_a_sweep_and_one_waits_for_its_store(lab):
+    running = lab.start("sweep", sweep=ENDLESS, out="busy")
+    wait_until(lambda: shots_in(lab.folder / "results/busy.zarr"))
+    path, short = f"/deployments/{lab.deployment('sweep')['id']}", small_sweep({"max_shots": 500})
+    every = {"cron": "* * * * * */6"}
+    schedules = [
+        {"schedule": every, "parameters": {"sweep": short.model_dump(), "out": out}}
+        for out in ("busy", "one", "two")
+    ]
+    lab.request("POST", f"{path}/schedules", schedules)
+    lab.request("PATCH", path, {"tags": ["scheduled"]})  # The scheduler looks at recent changes.
+
+    def stores(state):
+        runs = lab.runs("sweep", state)
+        return {run["parameters"]["out"] for run in runs if run["auto_scheduled"]}
+
+    try:
+        wait_until(lambda: stores("COMPLETED") == {"one", "two"}, pause=0.5)
+        lab.cancel(running)
+        wait_until(lambda: "busy" in stores("COMPLETED"), pause=0.5)
+    finally:
+        lab.cancel(running)
+        lab.request("POST", f"{path}/pause_deployment")
+    assert stores("CANCELLED") == stores("FAILED") == set()
+    assert [shots_in(lab.folder / f"results/{out}.zarr") for out in ("one", "two")] == [500, 500]
+
+
+@pytest.mark.parametrize("how", ["Cancel", "SIGTERM"])
+def test_a_command_joins_a_server_with_a_private_ca_and_is_cancelled_there(lab, tmp_path, how):
+    (tmp_path / "sweep.toml").write_text(f"stop.max_shots = 1e12\n{DEEP}")
+    arguments = "run", "sweep.toml", "--out", "a.zarr", "--backend", "cpu", "--workers", "1"
+    with behind_tls(lab.url, tmp_path) as (api, ca):
+        env = {"PREFECT_API_URL": api, "PREFECT_API_SSL_CERT_FILE": str(ca)}
+        with Command(tmp_path, *arguments, env=env) as command:
+            (run,) = wait_until(
+                lambda: [run for run in lab.runs("sweep", "RUNNING") if not run["deployment_id"]],
+                pause=0.3,
+            )
+            wait_until(lambda: shots_in(tmp_path / "a.zarr"))
+            if how == "Cancel":
+                lab.cancel(run["id"])
+            else:
+                command.process.send_signal(signal.SIGTERM)
+            code, output = command.wait()
+    assert (code, "Stopped." in output, "Traceback" in output) == (130, True, False), output
+    assert lab.ended(run["id"])["state_type"] == "CANCELLED"
+
+
+class Restarts:
+    """What `serve` does to the deployments as it starts, under a name that it does not serve."""
+
+    def __init__(self, lab, client, file):
+        self.lab, self.client, self.file, self.name = lab, client, file, file.parent.name
+        (file.parent / "deep.toml").write_text(DEEP)
+        self.edit_file("0 22 * * *")
+
+    def edit_file(self, cron):
+        self.file.write_text(NIGHTLY.replace("* * * * * */2", cron))
+        os.utime(self.file, (time.time(),) * 2)  # The file system's own clock can lag.
+
+    def edit_ui(self, **changes):
+        nightly = self.lab.deployment("nightly", self.name)
+        path = f"/deployments/{nightly['id']}/schedules/{nightly['schedules'][0]['id']}"
+        self.lab.request("PATCH" if changes else "DELETE", path, changes or None)
+
+    def start(self):
+        """Returns the nightly times, each with whether it is active, and what `serve` says."""
+        from shotmill_flows.service.deployments import deploy
+        from shotmill_flows.service.schedule import read_schedule, reconcile_schedule
+
+        deploy(self.client, self.name, read_schedule(self.file))
+        read = partial(self.client.read_deployment_by_name, f"nightly/{self.name}")
+        said = reconcile_schedule(self.client, read(), self.file)
+        times = sorted((each.schedule.cron, each.active) for each in read().schedules)
+        return times, said and said.rpartition(". ")[2]
+
+    def start_release_0_2_1(self):
+        from prefect.client.schemas.actions import DeploymentScheduleCreate
+
+        schedule = {"cron": "0 22 * * *", "timezone": "Asia/Kolkata"}
+        self.client.create_deployment(
+            self.client.create_flow_from_name("nightly"),
+            self.name,
+            version="0.2.1",
+            schedules=[DeploymentScheduleCreate(schedule=schedule)],
+            paused=False,
+        )
+
+
+@pytest.fixture
+def restarts(lab, tmp_path):
+    from prefect import get_client
+    from prefect.settings import temporary_settings
+
+    with temporary_settings({"api.url": f"{lab.url}/api"}), get_client(sync_client=True) as client:
+        yield Restarts(lab, client, tmp_path / "nightly.toml")
+
+
+def moved(cron):
+    return {"cron": cron, "timezone": "Asia/Kolkata"}
+
+
+def test_what_is_set_in_the_ui_survives_a_restart_and_an_upgrade(lab, restarts):
+    restarts.start()
+    path = f"/deployments/{lab.deployment('sweep', restarts.name)['id']}"
+    edits = {"tags": ["ours"], "description": "Ask first", "concurrency_limit": 2, "paused": True}
+    lab.request("PATCH", path, edits | {"parameters": {"out": "ours"}})
+    schedule = {"schedule": moved("0 5 1 1 *"), "slug": "yearly", "parameters": {"out": "x"}}
+    lab.request("POST", f"{path}/schedules", [schedule])
+    before = lab.request("GET", path)
+    restarts.start()
+    assert lab.request("GET", path) == before
+
+    lab.request("PATCH", path, {"version": "0.2.1", "parameter_openapi_schema": {"properties": {}}})
+    restarts.start()
+    assert lab.request("GET", path) | {"updated": 0} == before | {"updated": 0}
+
+
+def test_the_later_of_the_file_and_the_ui_sets_the_nightly_time(restarts):
+    assert restarts.start() == ([("0 22 * * *", True)], None)
+    restarts.edit_ui(schedule=moved("0 1 * * *"), active=False)
+    restarts.edit_file("0 22 * * *")  # It is saved again, with the time that it had.
+    assert restarts.start() == restarts.start() == ([("0 1 * * *", False)], "The UI stands.")
+
+    restarts.edit_file("0 2 * * *")
+    assert restarts.start() == ([("0 2 * * *", False)], "The file stands.")
+    assert restarts.start() == ([("0 2 * * *", False)], None)
+
+    restarts.edit_file("0 3 * * *")
+    restarts.edit_ui(active=True)  # This is later, but says nothing of the time.
+    assert restarts.start() == ([("0 3 * * *", True)], "The file stands.")
+
+    restarts.edit_file("0 4 * * *")
+    restarts.edit_ui(schedule=moved("0 5 * * *"))
+    assert restarts.start() == restarts.start() == ([("0 5 * * *", True)], "The UI stands.")
+
+    restarts.edit_ui()
+    assert restarts.start() == ([], "The UI stands.")
+    restarts.edit_file("0 6 * * *")
+    assert restarts.start() == ([("0 6 * * *", True)], "The file stands.")
+
+
+@pytest.mark.parametrize("later", ["UI", "file"])
+def test_a_nightly_that_release_0_2_1_deployed_is_taken_over(restarts, later):
+    restarts.start_release_0_2_1()
+    restarts.edit_ui(schedule=moved("0 1 * * *"), active=False)
+    if later == "file":
+        restarts.edit_file("0 2 * * *")
+    cron = "0 1 * * *" if later == "UI" else "0 2 * * *"
+    assert restarts.start() == ([(cron, False)], f"The {later} stands.")
 
 
 def test_a_run_that_reaches_outside_fails(lab):
@@ -110,12 +301,22 @@ def test_another_origins_websocket_is_refused(lab):
 
 
 def test_the_schedule_fires_by_itself_and_each_run_adds_to_the_last(lab):
-    store = lab.folder / "results/nightly/deep.zarr"
+    """A night lasts longer than the schedule's period, so some nights are overtaken."""
+    store, path = (
+        lab.folder / "results/nightly/deep.zarr",
+        f"/deployments/{lab.deployment('nightly')['id']}",
+    )
+    lab.request("POST", f"{path}/resume_deployment")
     for _ in range(2):
         before, nights = shots_in(store), len(lab.runs("nightly", "COMPLETED"))
         wait_until(lambda: len(lab.runs("nightly", "COMPLETED")) > nights, pause=0.5)  # noqa: B023
         wait_until(lambda: shots_in(store) > before)  # noqa: B023
-    assert all(run["auto_scheduled"] for run in lab.runs("nightly", "COMPLETED"))
+    missed = wait_until(lambda: lab.runs("nightly", "CANCELLED"), pause=0.5)
+    lab.request("POST", f"{path}/pause_deployment")
+    assert {run["state_name"] for run in missed} == {"Missed"}
+    nights = sorted(lab.runs("nightly", "COMPLETED"), key=lambda run: run["start_time"])
+    assert all(run["auto_scheduled"] for run in nights)
+    assert all(first["end_time"] < second["start_time"] for first, second in pairwise(nights))
 
 
 def test_it_listens_on_loopback_and_ctrl_c_stops_all_of_it(lab):
@@ -124,6 +325,9 @@ def test_it_listens_on_loopback_and_ctrl_c_stops_all_of_it(lab):
     code, output = lab.interrupt()
     assert (code, "Traceback" in output) == (0, False), output
     wait_until(lambda: not lab.descendants(), 5)
+    assert "\x1b" not in output
+    assert lab.proxied == []
+    assert [(lab.folder / name).read_text() for name in USERS_FILES] == ["mine", "mine"]
 
 
 def test_listening_beyond_loopback_needs_a_password_and_tls(tmp_path):
@@ -155,7 +359,9 @@ def test_inputs_stay_inside(folders, tmp_path, name):
         files(name.format(tmp_path))
 
 
-@pytest.mark.parametrize("name", ["../x", "{}/x", "~/x", "link/x", "a.zarr/c/0", "nightly/x", " "])
+@pytest.mark.parametrize(
+    "name", ["../x", "{}/x", "~/x", "link/x", "a.zarr/c/0", "nightly/x", " ", "memory://b/x"]
+)
 def test_stores_stay_inside_and_out_of_each_other(folders, tmp_path, name):
     assert folders.store("new/b") == tmp_path / "results/new/b.zarr"
     with pytest.raises(ShotmillError, match=r"^out: "):
