@@ -35,7 +35,7 @@ from shotmill_flows.service.folders import NIGHTLY_FOLDER, Folders
 from shotmill_flows.session import Session, log
 from shotmill_flows.terminal import printable
 
-_MOST_RUNS = 4  # that people started, at a time. As many again may come from schedules.
+_MOST_RUNS = 4  # at a time, of those that people start
 _PAGE_RUNS = 200  # the most that the API gives at once
 _STOP_SECONDS = 20
 _ANNOUNCE_PERIOD = timedelta(seconds=45)
@@ -101,15 +101,18 @@ class Executor:
         return run.auto_scheduled and not run.run_count and self._deployment(run) is NIGHTLY
 
     def _has_room(self, run: FlowRun) -> bool:
-        """Runs that people start never take the places of scheduled ones, nor those the night's.
+        """A scheduled run waits only for its own schedule's last run, and for its store.
 
-        A scheduled run also waits for its store, since nobody is there to try it again.
+        A run that someone starts on a busy store fails instead, since they are there to see it.
         """
         others = [each.run for each in self._started.values()]
-        if run.auto_scheduled and (store := self._store(run)) and store in map(self._store, others):
-            return False
-        alike = sum(other.auto_scheduled == run.auto_scheduled for other in others)
-        return alike < _MOST_RUNS or self._is_night(run)
+        if not run.auto_scheduled:
+            return sum(not other.auto_scheduled for other in others) < _MOST_RUNS
+        store = self._store(run)
+        return not any(
+            _schedule_of(other) == _schedule_of(run) or (store and store == self._store(other))
+            for other in others
+        )
 
     def _store(self, run: FlowRun) -> Path | None:
         if self._deployment(run) is NIGHTLY:
