@@ -28,6 +28,10 @@ hours = 0.001
 sweeps = "deep.toml"
 """
 USERS_FILES = ["results/notes/thesis.pdf.partial", "results/nightly/plan.partial"]
+SCHEDULER = {  # It plans a few runs often, and not an hour's worth once a minute.
+    "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "2",
+    "PREFECT_SERVER_SERVICES_SCHEDULER_MAX_RUNS": "3",
+}
 ENDLESS = small_sweep({"max_shots": 1e12}).model_dump()
 DEEP = '[[problems]]\ncode = "repetition"\ndistance = 3\np = 0.1\n[[decoders]]\nkind = "min_sum"'
 
@@ -43,7 +47,10 @@ def lab(tmp_path_factory, prefect_home):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("mine")
     options = "--backend", "cpu", "--workers", "1", "--nightly", "nightly.toml"
-    with refusing_proxy() as (proxies, received), Lab(folder, *options, env=proxies) as lab:
+    with (
+        refusing_proxy() as (proxies, received),
+        Lab(folder, *options, env=proxies | SCHEDULER) as lab,
+    ):
         lab.proxied = received
         lab.request("POST", f"/deployments/{lab.deployment('nightly')['id']}/pause_deployment")
         yield lab
@@ -132,7 +139,6 @@ def test_every_schedule_runs_beside_a_sweep_and_one_waits_for_its_store(lab):
         for out in ("busy", "one", "two")
     ]
     lab.request("POST", f"{path}/schedules", schedules)
-    lab.request("PATCH", path, {"tags": ["scheduled"]})  # The scheduler looks at recent changes.
 
     def stores(state):
         runs = lab.runs("sweep", state)
@@ -168,6 +174,23 @@ def test_a_command_joins_a_server_with_a_private_ca_and_is_cancelled_there(lab, 
             code, output = command.wait()
     assert (code, "Stopped." in output, "Traceback" in output) == (130, True, False), output
     assert lab.ended(run["id"])["state_type"] == "CANCELLED"
+
+
+def test_each_task_run_lasts_as_long_as_its_own_point(lab, client, tmp_path):
+    """The flow is called as a script calls it. The second point overtakes the first."""
+    from shotmill_flows.sweep import sweep_flow
+
+    slow = {"kind": "min_sum", "name": "slow", "max_iterations": 30_000, "scale": 0.05}
+    sweep = small_sweep({"max_shots": 256}, p=0.05, decoders=[slow, {"kind": "min_sum"}])
+    state = sweep_flow(sweep, str(tmp_path / "a.zarr"), "cpu", 2, return_state=True)
+    query = {
+        "flow_runs": {"id": {"any_": [str(state.state_details.flow_run_id)]}},
+        "task_runs": {"state": {"type": {"any_": ["COMPLETED"]}}},
+    }
+    wait_until(lambda: lab.request("POST", "/task_runs/count", query) == 2, pause=0.3)
+    tasks = {t["name"].split()[-1]: t for t in lab.request("POST", "/task_runs/filter", query)}
+    assert tasks["min_sum"]["end_time"] < tasks["slow"]["end_time"]
+    assert tasks["slow"]["total_run_time"] > load(state.result()).seconds.max() - 0.5
 
 
 class Restarts:
@@ -212,12 +235,20 @@ class Restarts:
 
 
 @pytest.fixture
-def restarts(lab, tmp_path):
+def client(lab):
     from prefect import get_client
     from prefect.settings import temporary_settings
 
+    from shotmill_flows.prefect_internals import send_events_and_logs
+
     with temporary_settings({"api.url": f"{lab.url}/api"}), get_client(sync_client=True) as client:
-        yield Restarts(lab, client, tmp_path / "nightly.toml")
+        yield client
+        send_events_and_logs(10)
+
+
+@pytest.fixture
+def restarts(lab, client, tmp_path):
+    return Restarts(lab, client, tmp_path / "nightly.toml")
 
 
 def moved(cron):
