@@ -4,6 +4,7 @@ import io
 import json
 import os
 import random
+import re
 import signal
 import sqlite3
 import time
@@ -66,7 +67,8 @@ def test_a_sweep_is_a_flow_run_with_a_task_run_for_each_point(tmp_path, prefect_
         code, output = command.wait()
     assert received == []
     assert (code, output.count("12,345")) == (0, 2), output
-    assert len([line for line in output.splitlines() if " errors in " not in line]) == 6, output
+    progress = re.compile(" errors in | is slow or frozen")  # These depend on the machine's load.
+    assert len([line for line in output.splitlines() if not progress.search(line)]) == 6, output
     state, parameters, tasks = latest_runs(prefect_home)
     assert (state, parameters["sweep"]["stop"]["max_shots"]) == ("COMPLETED", 12_345)
     assert tasks == [(f"surface d=3 r=3 Z p={p}, min_sum", "COMPLETED") for p in (0.004, 0.01)]
