@@ -55,7 +55,8 @@ class Command:
         return self.process.wait(), self.log.read_text()
 
     def interrupt(self, number=signal.SIGINT):
-        os.killpg(self.process.pid, number)
+        """Ctrl-C goes to every process of the terminal, and `kill` to one."""
+        (os.killpg if number == signal.SIGINT else os.kill)(self.process.pid, number)
         return self.wait()
 
     def expect(self, pattern):

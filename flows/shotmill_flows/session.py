@@ -16,9 +16,9 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 
 from shotmill.cluster.pool import Stopped, WorkerPool
-from shotmill.errors import ShotmillError
+from shotmill.errors import ShotmillError, printable
 from shotmill_flows.repeating import repeating
-from shotmill_flows.terminal import printable
+from shotmill_flows.terminal import printable_lines
 
 _CANCEL_SECONDS = 0.5
 
@@ -84,7 +84,7 @@ def in_session(work: Callable[[Session], object], given: Session | None, *option
 
 def log(text: object, level: int = logging.INFO) -> None:
     """Add a line to the log of the flow run or task run. Logs are often read on a terminal."""
-    get_run_logger().log(level, "%s", printable(text))
+    get_run_logger().log(level, "%s", printable_lines(text))
 
 
 def _as_state(work: Callable[[], object]) -> Any:
@@ -95,7 +95,7 @@ def _as_state(work: Callable[[], object]) -> Any:
         return Cancelled(message="Stopped. What was finished is stored, and a new run resumes.")
     except (ShotmillError, OSError) as error:
         log(error, logging.ERROR)
-        return Failed(message=printable(error), data=error)
+        return Failed(message=printable_lines(error), data=error)
 
 
 def _stop_if_cancelled(client: SyncPrefectClient, pool: WorkerPool) -> None:

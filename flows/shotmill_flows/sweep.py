@@ -17,13 +17,12 @@ from prefect.runtime import flow_run
 
 from shotmill.cluster.pool import Stopped
 from shotmill.decoding.devices import BackendChoice
-from shotmill.errors import ShotmillError
+from shotmill.errors import ShotmillError, printable
 from shotmill.sweep.plan import Point
 from shotmill.sweep.run import Run, open_run
 from shotmill.sweep.spec import Sweep
 from shotmill_flows.reporting import publish_sweep, reporting_progress, share_done
 from shotmill_flows.session import Session, in_session, log
-from shotmill_flows.terminal import printable
 
 _MOST_TASK_RUNS = 100
 _NAME_LENGTH = 60

@@ -22,7 +22,7 @@ from shotmill_flows.cli.options import (
     path_option,
 )
 from shotmill_flows.cli.signals import interrupt, stopping_with
-from shotmill_flows.terminal import PlainConsole, printable
+from shotmill_flows.terminal import PlainConsole, printable_lines
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(bench_cli.app, name="bench")
@@ -83,7 +83,7 @@ def tune(
     from shotmill_flows.cli.runner import run_job
 
     job = tune_job(spec, seconds)
-    print(printable(run_job(job, backend, workers, scheduler, certs, prefect=prefect)))
+    print(printable_lines(run_job(job, backend, workers, scheduler, certs, prefect=prefect)))
 
 
 @app.command()
@@ -148,4 +148,4 @@ def main() -> None:
     try:
         app()
     except (ShotmillError, OSError, MemoryError) as error:
-        sys.exit(f"error: {printable(error)}")
+        sys.exit(f"error: {printable_lines(error)}")

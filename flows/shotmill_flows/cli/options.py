@@ -1,6 +1,5 @@
 """What the commands have in common."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,6 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 from rich.console import Console
 
+from shotmill.formats.text_files import user_path
 from shotmill_flows.terminal import PlainConsole
 
 _UNWRAPPED_WIDTH = 1000
@@ -32,7 +32,7 @@ def local_path(text: str | Path) -> Path:
     """Parse a path option. The shell leaves `~` as it is in `--out=~/x`, so it is expanded here."""
     if "://" in str(text):
         raise typer.BadParameter(f"{text!r} is a URL. Give a path on this machine.")
-    return Path(os.path.expanduser(text))  # noqa: PTH111 - `Path`'s raises for an unknown user
+    return user_path(text)
 
 
 def path_option(*names: str, help: str, metavar: str = "FILE") -> Any:

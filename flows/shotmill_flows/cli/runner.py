@@ -63,7 +63,10 @@ def run_job(job: Job, *options: Any, prefect: bool) -> Any:
                 if server:
                     stack.enter_context(server.in_use())
                 return _run_flow(flow, job.arguments(work), options, work, pool, bool(server))
-    except Stopped:
+    except (Stopped, RuntimeError) as error:
+        # SIGTERM to the whole process group also kills any worker that is still starting.
+        if isinstance(error, RuntimeError) and not pool.stopping.is_set():
+            raise
         console.out(job.farewell)
         raise typer.Exit(INTERRUPTED) from None
 

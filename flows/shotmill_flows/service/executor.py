@@ -33,7 +33,7 @@ from shotmill_flows.prefect_internals import log_error, run_flow
 from shotmill_flows.service.deployments import NIGHTLY, Deployment
 from shotmill_flows.service.folders import NIGHTLY_FOLDER, Folders
 from shotmill_flows.session import Session, log
-from shotmill_flows.terminal import printable
+from shotmill_flows.terminal import printable_lines
 
 _MOST_RUNS = 4  # at a time, of those that people start
 _PAGE_RUNS = 200  # the most that the API gives at once
@@ -163,7 +163,7 @@ class Executor:
                 run_flow(flow, arguments | {"session": Session(pool)}, run)
         except Exception as error:
             invalid = isinstance(error, ValidationError) and explain(error, run.parameters)
-            log_error(run, message := printable(invalid or error))
+            log_error(run, message := printable_lines(invalid or error))
             refused = invalid or isinstance(error, ShotmillError)
             with suppress(httpx.HTTPError):  # `poll` ends the run once the server is back.
                 self._set(run, (Failed if refused else Crashed)(message=message))
