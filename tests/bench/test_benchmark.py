@@ -1,13 +1,14 @@
 """Users' functions and the built-in studies, through real workers and stores."""
 
 import os
-import shutil
+import time
+from functools import partial
 
 import numpy as np
 import pytest
-import zarr
 from typer.testing import CliRunner
 
+import shotmill
 from shotmill import Case, ShotmillError, Timing, benchmark, collect, load
 from shotmill.bench.figures import save_figure
 from shotmill.bench.run import open_study
@@ -61,29 +62,12 @@ def test_a_failing_case_is_recorded_and_the_rest_go_on(where, tmp_path):
     )
 
 
-def test_a_study_resumes_and_never_mixes_measurements(where, tmp_path):
-    def run(**grid):
-        return benchmark(make_sorting(), grid, tmp_path, timing=QUICK, fresh=True, **where)
+def test_a_finished_store_gains_a_run_and_compare_sees_the_change(where, tmp_path):
+    def run(seconds):
+        def nap(size):  # Its source is the same each time.
+            return partial(time.sleep, seconds)
 
-    first = run(size=[10, 20], how="well")
-    assert len(set(first.process.values)) == 2
-    extended = run(size=[10, 20], how=["crashing", "well"])
-    assert extended.sel(how="well").process.values.tolist() == first.process.values.tolist()
-
-    with pytest.raises(ShotmillError, match="other code, cases or timing"):
-        run(size=[10, 30], how="well")
-    with pytest.raises(ShotmillError, match="holds the study sorting"):
-        collect(small_sweep({"max_shots": 1}), tmp_path, **where)
-    zarr.open_group(tmp_path).attrs["device"] = {"name": "an abacus"}
-    with pytest.raises(ShotmillError, match="measured on an abacus"):
-        run(size=[10, 20], how="raising")
-
-
-def test_compare_fails_on_a_regression_and_refuses_other_devices(where, tmp_path):
-    old, new = tmp_path / "old", tmp_path / "new"
-    benchmark(make_sorting(), {"size": [1000]}, old, timing=Timing(min_samples=50), **where)
-    shutil.copytree(old, new)
-    zarr.open_array(new / "curve-00000/device_seconds")[...] *= 3
+        return benchmark(nap, {"size": [1]}, tmp_path, timing=Timing(max_samples=20), **where)
 
     def compare(*stores):
         result = CliRunner().invoke(
@@ -91,10 +75,21 @@ def test_compare_fails_on_a_regression_and_refuses_other_devices(where, tmp_path
         )
         return result.exit_code, result.stdout.splitlines()[-1]
 
-    assert (compare(old, new), compare(new, old)) == ((1, "1 slower"), (0, "1 faster"))
-    zarr.open_group(new).attrs["device"] = {"name": "an abacus"}
+    quick, slow = run(0.001), run(0.04)
+    assert quick["median"] < 0.04 <= slow["median"]
+    assert load(tmp_path).identical(slow)
+    (old,) = [tmp_path / name for name in slow.earlier_runs]
+    assert load(old).identical(quick)
+    assert (compare(old, tmp_path), compare(tmp_path, old)) == ((1, "1 slower"), (0, "1 faster"))
     with pytest.raises(ShotmillError, match="different devices"):
-        compare(old, new)
+        shotmill.compare(quick, slow.assign_attrs(device={"name": "an abacus"}))
+    with pytest.raises(ShotmillError, match="holds the study nap"):
+        collect(small_sweep({"max_shots": 1}), tmp_path, **where)
+
+
+def test_each_fresh_case_has_its_own_process(where, tmp_path):
+    found = benchmark(make_sorting(), {"size": [1, 2]}, tmp_path, timing=QUICK, fresh=True, **where)
+    assert len(set(found.process.values)) == 2
 
 
 @pytest.mark.parametrize(

@@ -1,77 +1,40 @@
-"""Who is blamed when tasks fail. The workers are real ones, but run as threads of this process."""
+"""Who is blamed when tasks fail."""
 
-import asyncio
-import logging
-import threading
+# ruff: noqa: F811
+
 import time
-from collections import Counter
 
-import dask.config
 import pytest
-from distributed import LocalCluster, Worker, get_worker
+from distributed import get_worker
 
 from shotmill.cluster import dispatch, health
-from shotmill.cluster import pool as pool_module
 from shotmill.cluster.dispatch import Dispatcher, Job
-from shotmill.cluster.pool import WorkerPool
+from threaded_workers import lab, scheduler  # noqa: F401
 
 TASKS = 30
 
 
-class Lab:
-    """A worker's name, without its number, says how it behaves. One that dies comes back at a new
-    address under the same identity, as it does under a nanny."""
-
-    def __init__(self, cluster):
-        self.cluster, self.workers, self.notices = cluster, [], []
-        self.calls, self.thaw = Counter(), threading.Event()
-
-    async def _start(self, name):
-        worker = Worker(self.cluster.scheduler_address, nthreads=1, host="127.0.0.1", **OFFLINE)
-        worker.kind, worker.lab = name, self
-        self.workers.append(worker)
-        await worker
-
-    def add(self, *names):
-        for name in names:
-            self.cluster.sync(self._start, name)
-
-    async def _restart(self, worker):
-        await worker.close(executor_wait=False)
-        if not self.thaw.is_set():
-            await self._start(worker.kind)
-
-    def die(self, worker):
-        loop = self.cluster.loop.asyncio_loop
-        asyncio.run_coroutine_threadsafe(self._restart(worker), loop).result()
-
-    def run(self, jobs, meanwhile=lambda: None, **options):
-        """Each job's sorted answers, or its error."""
-        indices = {job: iter(range(TASKS)) for job in jobs}
-        found = {job: [] for job in jobs}
-        with WorkerPool("cpu", scheduler=self.cluster.scheduler_address) as pool:
-            pool.notify = self.notices.append
-            pool.wait_for_workers()
-            dispatcher, deadline = Dispatcher(pool, **{"depth": 3} | options), time.time() + 60
-            while indices:
-                assert time.time() < deadline
-                wanted = [Job(job, square, lambda: "payload") for job in indices]
-                dispatcher.send(wanted, lambda job: next(zip(indices[job.key]), None))
-                for job, _, value, error in dispatcher.collect(0.02):
-                    found[job] = dispatch.describe(error) if error else sorted([*found[job], value])
-                    if error or len(found[job]) == TASKS:
-                        del indices[job]
-                meanwhile()
-            dispatcher.recall()
-        return found
-
-    def set_aside(self):
-        kinds = {worker.address: worker.kind for worker in self.workers}
-        return sorted(kinds[text.split()[3]] for text in self.notices if "set aside" in text)
-
-
-OFFLINE = {"dashboard": False, "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
 SQUARES = [index**2 for index in range(TASKS)]
+
+
+def run(lab, jobs, meanwhile=lambda: None, **options):
+    """Each job's sorted answers, or its error."""
+    indices = {job: iter(range(TASKS)) for job in jobs}
+    found = {job: [] for job in jobs}
+    with lab.pool() as pool:
+        pool.wait_for_workers()
+        dispatcher, deadline = Dispatcher(pool, **{"depth": 3} | options), time.time() + 60
+        while indices:
+            assert time.time() < deadline
+            wanted = [Job(job, square, lambda: "payload") for job in indices]
+            dispatcher.send(wanted, lambda job: next(zip(indices[job.key]), None))
+            for job, _, value, error in dispatcher.collect(0.02):
+                found[job] = dispatch.describe(error) if error else sorted([*found[job], value])
+                if error or len(found[job]) == TASKS:
+                    del indices[job]
+            meanwhile()
+        dispatcher.recall()
+    return found
 
 
 def square(job, payload, index):
@@ -91,45 +54,17 @@ def square(job, payload, index):
     return index**2
 
 
-@pytest.fixture(scope="module")
-def scheduler():
-    with (
-        dask.config.set({"distributed.worker.profile.enabled": False}),
-        LocalCluster(
-            n_workers=0,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-    ):
-        yield cluster
-
-
-@pytest.fixture
-def lab(scheduler, monkeypatch):
-    def describe(choice):
-        return pool_module.WorkerInfo("cpu", "made up", get_worker().kind)
-
-    monkeypatch.setattr(pool_module, "describe_worker", describe)
-    monkeypatch.setattr(pool_module, "_ROLL_SECONDS", 0.02)
-    yield (lab := Lab(scheduler))
-    lab.thaw.set()
-    for worker in lab.workers:
-        scheduler.sync(worker.close)
-
-
 def test_workers_that_fail_at_once_are_set_aside(lab, monkeypatch):
     monkeypatch.setattr(dispatch, "_LEAST_PATIENCE_SECONDS", 0.1)  # The healthy one is overdue.
     lab.add("broken1", "broken2", "broken3", "broken4", "slow")
-    assert lab.run("abc") == dict.fromkeys("abc", SQUARES)
+    assert run(lab, "abc") == dict.fromkeys("abc", SQUARES)
     assert lab.set_aside() == ["broken1", "broken2", "broken3", "broken4"]
     assert all("OSError: wrong driver" in text for text in lab.notices if "set aside" in text)
 
 
 def test_workers_that_die_in_a_loop_are_set_aside(lab):
     lab.add("dying1", "dying2", "slow")
-    assert lab.run("abcdefgh") == dict.fromkeys("abcdefgh", SQUARES)
+    assert run(lab, "abcdefgh") == dict.fromkeys("abcdefgh", SQUARES)
     assert lab.set_aside() == ["dying1", "dying2"]
 
 
@@ -140,14 +75,14 @@ def test_a_worker_joins_later(first, later, lab):
             lab.add(later)
 
     lab.add(first)
-    assert lab.run("abc", join) == dict.fromkeys("abc", SQUARES)
+    assert run(lab, "abc", join) == dict.fromkeys("abc", SQUARES)
     assert lab.set_aside() == ["broken"]
 
 
 @pytest.mark.parametrize("others", [[], ["healthy2", "healthy3", "broken"]], ids=["one", "four"])
 def test_jobs_that_fail_everywhere_fail_alone_and_blame_nobody(others, lab):
     lab.add("healthy1", *others)
-    found = lab.run(["bad1", "a", "bad2", "bad3", "bad4", "bad5", "b"])
+    found = run(lab, ["bad1", "a", "bad2", "bad3", "bad4", "bad5", "b"])
     assert (found.pop("a"), found.pop("b")) == (SQUARES, SQUARES)
     assert set(found.values()) == {"ArithmeticError: no luck"}
     assert lab.set_aside() == others[2:]
@@ -155,7 +90,7 @@ def test_jobs_that_fail_everywhere_fail_alone_and_blame_nobody(others, lab):
 
 def test_a_task_that_kills_every_worker_fails_only_its_own_job(lab):
     lab.add("healthy1", "healthy2")
-    found = lab.run(["a", "deadly", "b"])
+    found = run(lab, ["a", "deadly", "b"])
     assert found == {"a": SQUARES, "deadly": found["deadly"], "b": SQUARES}
     assert "died" in found["deadly"]
     assert not lab.set_aside()
@@ -163,19 +98,19 @@ def test_a_task_that_kills_every_worker_fails_only_its_own_job(lab):
 
 def test_a_job_that_one_worker_of_many_can_do_is_done(lab):
     lab.add(*(f"small{number}" for number in range(5)), "large")
-    assert lab.run(["large", "a"]) == {"large": SQUARES, "a": SQUARES}
+    assert run(lab, ["large", "a"]) == {"large": SQUARES, "a": SQUARES}
 
 
 def test_a_lone_workers_passing_failures_are_forgiven(lab):
     lab.add("flaky")
-    assert lab.run("a") == {"a": SQUARES}
+    assert run(lab, "a") == {"a": SQUARES}
     assert not lab.notices
 
 
 def test_with_only_broken_workers_the_run_ends(lab, monkeypatch):
     monkeypatch.setattr(dispatch, "_GRACE_SECONDS", 0.3)
     lab.add("broken1", "broken2")
-    assert lab.run("abcde") == dict.fromkeys("abcde", "OSError: wrong driver")
+    assert run(lab, "abcde") == dict.fromkeys("abcde", "OSError: wrong driver")
 
 
 def test_a_frozen_worker_holds_up_neither_answers_nor_failures(lab, monkeypatch):
@@ -183,7 +118,7 @@ def test_a_frozen_worker_holds_up_neither_answers_nor_failures(lab, monkeypatch)
     monkeypatch.setattr(dispatch, "_PATIENCE_FACTOR", 0)
     monkeypatch.setattr(dispatch, "_FROZEN_FACTOR", 10)
     lab.add("frozen", "healthy")
-    assert lab.run(["a", "bad"]) == {"a": SQUARES, "bad": "ArithmeticError: no luck"}
+    assert run(lab, ["a", "bad"]) == {"a": SQUARES, "bad": "ArithmeticError: no luck"}
     assert sum("slow or frozen" in text for text in lab.notices) == 1
 
 
@@ -194,12 +129,12 @@ def test_a_worker_that_is_mended_is_used_again(lab, monkeypatch):
 
     monkeypatch.setattr(health, "_FIRST_PAUSE_SECONDS", 0.05)
     lab.add("broken", "healthy")
-    assert lab.run("abcd", mend) == dict.fromkeys("abcd", SQUARES)
+    assert run(lab, "abcd", mend) == dict.fromkeys("abcd", SQUARES)
     assert lab.calls["mended"] > 3
 
 
 def test_a_slow_task_is_not_copied_beyond_the_width(lab, monkeypatch):
     monkeypatch.setattr(dispatch, "_LEAST_PATIENCE_SECONDS", 0.05)
     lab.add("slow1", "slow2")
-    assert lab.run("a", depth=1, width=1) == {"a": SQUARES}
+    assert run(lab, "a", depth=1, width=1) == {"a": SQUARES}
     assert lab.calls["slow"] == TASKS

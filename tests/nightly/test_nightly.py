@@ -1,10 +1,11 @@
+import shutil
 import time
 from functools import partial
 
 import numpy as np
 import pytest
 
-from shotmill import ShotmillError, Timing, compare, load
+from shotmill import ShotmillError, Timing, compare, load, memory_circuit
 from shotmill.bench.study import Curve, Study
 from shotmill.cluster.pool import WorkerPool
 from shotmill.nightly.budget import share_time
@@ -81,6 +82,27 @@ def test_a_check_fails_when_its_counts_change(pool, tmp_path):
     file.write_text(CHECK.replace("0.01", "[0.01, 0.02]"))
     with pytest.raises(ShotmillError, match="it has 2 points, and had 1"):
         run_check(file, tmp_path, pool)
+
+
+def test_a_check_says_what_a_release_changed_and_ignores_superseded_points(pool, tmp_path):
+    (file := tmp_path / "check.toml").write_text(CHECK)
+    run_check(file, tmp_path, pool)
+    with writing(reference := tmp_path / "check-cpu.zarr") as store:
+        store.runs[-1]["versions"]["shotmill"] = "0.0.1"
+        store.save_runs()
+    file.write_text(CHECK.replace('"min_sum"', '"min_sum", name = "min_sum", max_iterations = 2'))
+    message = r"decoder's settings have changed.*came from shotmill 0\.0\.1.*delete .*check-cpu"
+    with pytest.raises(ShotmillError, match=message):
+        run_check(file, tmp_path, pool)
+
+    file.write_text(CHECK.replace('code = "surface", distance = 3, p = 0.01', 'files = "a.stim"'))
+    shutil.rmtree(reference)
+    for p in (0.02, 0.01):
+        memory_circuit("surface", p, distance=3).to_file(tmp_path / "a.stim")
+        with open_run(file, reference, pool) as run:
+            run.finish_all()
+    assert load(reference).superseded.values.tolist() == [True, False]
+    assert "unchanged" in run_check(file, tmp_path, pool)
 
 
 def test_a_history_has_a_time_dimension_and_a_regression_fails_the_night(pool, tmp_path):

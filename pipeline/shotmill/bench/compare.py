@@ -38,7 +38,7 @@ def compare(old: xr.Dataset, new: xr.Dataset, *, tolerance: float = 0.05) -> lis
     studies = [each.attrs.get(STUDY_KEY, "a sweep") for each in (old, new)]
     if studies[0] != studies[1] or STUDY_KEY not in old.attrs:
         raise ShotmillError(f"these hold {' and '.join(studies)}, but must hold the same study")
-    if len(set(devices := [each.device["name"] for each in (old, new)])) > 1:
+    if len(set(devices := [each.attrs["device"]["name"] for each in (old, new)])) > 1:
         raise ShotmillError(f"these come from different devices: {' and '.join(devices)}")
 
     before, after, changes = _by_case(old), _by_case(new), []

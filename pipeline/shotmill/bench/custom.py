@@ -17,7 +17,7 @@ from shotmill.cluster.pool import WorkerPool
 from shotmill.decoding.devices import BackendChoice
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
-from shotmill.store.studies import RESERVED_NAMES
+from shotmill.store.study_curves import RESERVED_NAMES
 from shotmill.timing.timer import Timing
 
 _STRAIGHT = 0.25  # the widest interval on a slope, as a share of it, that is worth reporting
@@ -42,14 +42,15 @@ def benchmark(
         setup: Called on a worker with each combination of `grid`, off the clock. It returns the
             function to time, or a `Case`.
         grid: Values by name. Curves run along the first; each combination of the rest is a curve.
-        out: The store. Curves that it already holds are not measured again.
+        out: The store. Its earlier runs are kept. An interrupted run is resumed, and otherwise
+            everything is measured afresh.
         timing: When to stop sampling, and whether to flush the L2 cache.
         fresh: Give each case a new process.
         figure: Where to save a figure, if anywhere.
         backend: As for `collect`, as are `workers`, `scheduler` and `certs`.
 
     Returns:
-        What `load(out)` does. `attrs["findings"]` has the sentences.
+        This run, as `load(out)` gives it. `attrs["findings"]` says what was found.
     """
     if not grid:
         raise ShotmillError('grid is empty. Give at least one parameter, such as {"size": [1, 2]}.')

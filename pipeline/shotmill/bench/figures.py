@@ -38,7 +38,9 @@ def save_figure(draw: Draw, dataset: xr.Dataset, path: FilePath) -> None:
 
 def _figure(draw: Draw, dataset: xr.Dataset) -> Figure:
     figure = Figure(figsize=(10, 4.2), layout="constrained")
-    figure.suptitle(f"{dataset.attrs[STUDY_KEY]}, on {dataset.device['name']}", parse_math=False)
+    figure.suptitle(
+        f"{dataset.attrs[STUDY_KEY]}, on {dataset.attrs['device']['name']}", parse_math=False
+    )
     if (cases := succeeded(dataset)).sizes["case"]:
         draw(cases, figure)
     return figure

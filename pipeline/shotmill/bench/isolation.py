@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from shotmill.bench.study import Curve
-from shotmill.decoding.devices import cpu_name, device_answers
+from shotmill.decoding.devices import device_answers
 from shotmill.errors import ShotmillError
 from shotmill.timing.nvml import query
 from shotmill.timing.timer import Measurement, Timing, clock_for, measure
@@ -41,7 +41,6 @@ class Order(NamedTuple):
     """A curve on its way to a worker. Its setup stays pickled until it is in the process that
     will call it, since unpickling may run the user's modules, and they may touch the GPU."""
 
-    name: str
     setup: bytes
     cases: Sequence[Mapping[str, Any]]
     timing: Timing
@@ -56,7 +55,7 @@ class Order(NamedTuple):
         except (pickle.PicklingError, TypeError) as error:
             raise ShotmillError(f"the setup cannot be sent to a worker: {error}") from None
         module = getattr(curve.function, "__module__", None) or ""
-        return cls(curve.name, setup, curve.cases, curve.timing, curve.fresh, gpu, module)
+        return cls(setup, curve.cases, curve.timing, curve.fresh, gpu, module)
 
 
 def measure_curve(curve: Order, is_abandoned: Callable[[], bool]) -> Outcome:
@@ -82,7 +81,7 @@ def measure_curve(curve: Order, is_abandoned: Callable[[], bool]) -> Outcome:
                     process.wait(_POLL_SECONDS)
             if process.returncode:
                 cause = (log.read_text().strip().splitlines() or ["it was killed"])[-1]
-                raise ShotmillError(f"the curve {curve.name!r} could not be measured: {cause}")
+                raise ShotmillError(cause)
         return Outcome(*pickle.loads(outcome.read_bytes()))
 
 
@@ -127,16 +126,14 @@ def _measure_some(curve: Order, indices: list[int], current: Any) -> list[Measur
 
 def _describe_device(gpu: bool) -> tuple[dict[str, Any], str]:
     if not gpu:
-        return {"name": cpu_name()}, ""
+        return {}, ""
     import cupy
     import pynvml
 
-    from shotmill.decoding.gpu.streams import device_name
     from shotmill.timing.gpu import nvml_handle
 
     handle, device = nvml_handle(), cupy.cuda.Device()
     return {
-        "name": device_name(),
         "sms": device.attributes["MultiProcessorCount"],
         "capability": device.compute_capability,
         "max_sm_mhz": query(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM),

@@ -7,8 +7,9 @@ import inspect
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -71,13 +72,12 @@ class Curve:
     def function(self) -> Setup:
         return self.setup.func if isinstance(self.setup, partial) else self.setup
 
-    @property
+    @cached_property
     def key(self) -> str:
-        """Changes with what is asked, so that a store never resumes with other measurements."""
-        try:
-            code = inspect.getsource(self.function)
-        except (OSError, TypeError):  # typed at a prompt
-            code = getattr(self.function, "__qualname__", type(self.function).__qualname__)
+        """Changes with the cases, the timing, and any line of the file that holds the setup."""
+        code = getattr(self.function, "__qualname__", type(self.function).__qualname__)
+        with suppress(OSError, TypeError):  # A function that was typed at a prompt has no file.
+            code += repr(inspect.findsource(self.function))
         asked = [code, self.cases, self.timing.model_dump(), self.fresh]
         return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
 

@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import xarray as xr
 
@@ -13,15 +14,21 @@ from shotmill.bench.run import open_study
 from shotmill.bench.study import Study
 from shotmill.cluster.pool import WorkerPool
 from shotmill.errors import ShotmillError
+from shotmill.formats.atomic import atomic_folder
 from shotmill.nightly.spec import Check
 from shotmill.store import schema
-from shotmill.store.storage import drafting
 from shotmill.store.studies import adding_to_history, load_study, runs_in_history
 from shotmill.store.sweeps import Contents
 from shotmill.sweep.run import open_run
 
 _NIGHTS_COMPARED = 7
-_Points = list[tuple[str, dict[str, int]]]  # their names and counts
+
+
+class _Point(NamedTuple):
+    name: str
+    model: str
+    settings: str
+    counts: dict[str, int]
 
 
 def run_check(file: Path, folder: Path, pool: WorkerPool) -> str:
@@ -32,48 +39,73 @@ def run_check(file: Path, folder: Path, pool: WorkerPool) -> str:
             run.finish_all()
             run.raise_failures()
         if not reference.exists():
-            with drafting(reference) as draft:
-                shutil.copytree(tonight, draft)
+            with atomic_folder(reference) as draft:
+                shutil.copytree(tonight, draft, dirs_exist_ok=True)
             return f"The counts of {file.name} are kept in {reference}, for later nights."
-        before, now = _counts(reference), _counts(tonight)
-    if change := next(_changes(before, now), None):
+        before, now = Contents(reference), Contents(tonight)
+    if change := next(_changes(_points(before), _points(now)), None):
         raise ShotmillError(
-            f"the counts of {file.name} have changed: {change}. If that is intended, delete "
-            f"{reference}."
+            f"the counts of {file.name} have changed: {change}.{_upgrades(before, now)} If that is "
+            f"intended, delete {reference}, and the next night's counts will take its place."
         )
     return f"The counts of {file.name} are unchanged."
 
 
-def _changes(before: _Points, now: _Points) -> Iterator[str]:
+def _changes(before: list[_Point], now: list[_Point]) -> Iterator[str]:
+    """Points are paired by their order, since a changed model or decoder alters their ids."""
     if len(before) != len(now):
         yield f"it has {len(now)} points, and had {len(before)}"
-    for (name, old), (_, new) in zip(before, now, strict=True):
-        for counter, count in old.items():
-            if new.get(counter, 0) != count:
-                yield f"({name}) has {counter} = {new.get(counter, 0):,}, and had {count:,}"
+    for old, new in zip(before, now, strict=True):
+        cause = ""
+        if new.model != old.model:
+            cause = ". Its circuit or model has changed"
+        elif new.settings != old.settings:
+            cause = ". Its decoder's settings have changed, in the file or in shotmill's defaults"
+        for counter, count in old.counts.items():
+            if (found := new.counts.get(counter, 0)) != count:
+                yield f"({old.name}) has {counter} = {found:,}, and had {count:,}{cause}"
 
 
-def _counts(path: Path) -> _Points:
-    """By the points' order and not their ids, which a changed model or algorithm would alter."""
-    contents = Contents(path)
-    names = zip(*(contents.labels[name] for name in ("problem", "decoder", "id")), strict=True)
+def _upgrades(before: Contents, now: Contents) -> str:
+    """A sentence for each package that decides the counts, and has another version now."""
+    old, new = before.runs[-1]["versions"], now.runs[-1]["versions"]
+    return "".join(
+        f" They came from {package} {old[package]}, and this is {new[package]}."
+        for package in ("shotmill", "stim")
+        if old[package] != new[package]
+    )
+
+
+def _points(contents: Contents) -> list[_Point]:
+    """Those that are not superseded, without their times, which always differ."""
+    names = ("problem", "decoder", "model", "settings", "id", "superseded")
+    rows = zip(*(contents.labels[name] for name in names), strict=True)
+    untimed = {schema.MICROSECONDS.name: 0}
     return [
-        (f"{problem}, {decoder}", {**contents.counts_of(identity), schema.MICROSECONDS.name: 0})
-        for problem, decoder, identity in names
+        _Point(f"{problem}, {decoder}", model, settings, {**contents.counts_of(key), **untimed})
+        for problem, decoder, model, settings, key, superseded in rows
+        if superseded != 1
     ]
 
 
 def add_night(study: Study, history: Path, pool: WorkerPool) -> xr.Dataset:
-    """Run a study afresh, into its history."""
-    with adding_to_history(history, study.name) as draft, open_study(study, draft, pool) as run:
-        return run.conclude()
+    """Run a study afresh into its history, on last night's kind of device if a worker has it."""
+    with adding_to_history(history, study.name) as draft:
+        nights = runs_in_history(history)
+        device = _device(load_study(nights[-1])) if nights else None
+        with open_study(study, draft, pool, device=device) as run:
+            return run.conclude()
+
+
+def _device(night: xr.Dataset) -> str:
+    return str(night.attrs["device"]["name"])
 
 
 def check_history(history: Path, tolerance: float) -> str:
     """Raise if a case of the latest night is slower than on most of those before it, on the same
     kind of device. One odd night among those decides nothing."""
     *earlier, tonight = map(load_study, runs_in_history(history)[-1 - _NIGHTS_COMPARED :])
-    nights = [night for night in earlier if night.device["name"] == tonight.device["name"]]
+    nights = [night for night in earlier if _device(night) == _device(tonight)]
     changes = [c for night in nights for c in compare(night, tonight, tolerance=tolerance)]
     worse = {change.case: change for change in changes if change.verdict in REGRESSIONS}
     votes = Counter(change.case for change in changes if change.verdict in REGRESSIONS)
