@@ -79,6 +79,15 @@ def test_a_worker_joins_later(first, later, lab):
     assert lab.set_aside() == ["broken"]
 
 
+def test_a_sound_worker_may_join_after_one_is_refused(lab):
+    lab.add("refused")
+    with lab.pool() as pool:
+        while not lab.notices:
+            pool.workers()
+        lab.add("healthy")
+        assert pool.wait_for_workers() == [lab.workers[1].address]
+
+
 @pytest.mark.parametrize("others", [[], ["healthy2", "healthy3", "broken"]], ids=["one", "four"])
 def test_jobs_that_fail_everywhere_fail_alone_and_blame_nobody(others, lab):
     lab.add("healthy1", *others)

@@ -6,7 +6,7 @@ import sys
 from importlib.metadata import version
 
 import pytest
-from distributed import Client
+from distributed import Client, WorkerPlugin
 
 from commands import wait_until
 from shotmill import ShotmillError, collect, load
@@ -15,9 +15,9 @@ from shotmill.cluster import pool as pool_module
 from shotmill.cluster.certificates import make_certificates
 from shotmill.cluster.hosting import local_cluster
 from shotmill.cluster.pool import WorkerPool
-from shotmill.cluster.worker import plugin_name
+from shotmill.cluster.worker import plugin_name, warm_up
 from shotmill.sweep.run import open_run
-from support import counts_of, small_sweep
+from support import counts_of, open_cluster, small_sweep
 
 SWEEP = small_sweep({"max_shots": 400_000})
 
@@ -88,6 +88,48 @@ def test_a_worker_short_of_memory_takes_fewer_shots_at_a_time(pool, undisturbed,
     assert not pool.notices
 
 
+def test_a_worker_that_fails_every_batch_is_set_aside(pool, undisturbed, tmp_path):
+    def spoil(dask_worker, name=plugin_name("cpu")):  # noqa: B008
+        dask_worker.plugins[name].decode = lambda *_: 1 / 0
+
+    def mend(dask_worker, name=plugin_name("cpu")):  # noqa: B008
+        del dask_worker.plugins[name].decode
+
+    broken = pool.wait_for_workers()[0]
+    pool.submit(warm_up, "cpu", workers=[broken]).result()
+    pool.client.run(spoil, workers=[broken])
+    try:
+        assert disturbed(pool, tmp_path, lambda: None) == undisturbed
+    finally:
+        pool.client.run(mend, workers=[broken])
+    assert sum(f"{broken} is set aside" in text for text in pool.notices) == 1
+
+
+@pytest.mark.slow
+def test_a_worker_that_its_nanny_restarts_in_a_loop_is_set_aside(tmp_path):
+    class Dying(WorkerPlugin):
+        def setup(self, worker):
+            if worker.name == 0:
+                worker.plugins["shotmill-cpu"] = self
+
+        def decode(self, *arguments):
+            os._exit(1)
+
+    notices, sweep = [], small_sweep({"max_shots": 10**12})
+    with (
+        open_cluster(2) as cluster,
+        WorkerPool("cpu", scheduler=cluster.scheduler_address) as pool,
+        open_run(sweep, tmp_path, pool) as run,
+    ):
+        pool.notify = notices.append
+        pool.client.register_plugin(Dying())
+        while not any("set aside" in text for text in notices):
+            run.step()
+        status = run.status(run.plan.points[0])
+    assert (status.failure, status.started, status.shots > 0) == (None, True, True)
+    assert ["is gone" in text for text in notices].count(True) == 1
+
+
 FUSSY = """
 class Fussy:
     def compile_decoder_for_dem(self, dem):
@@ -119,13 +161,17 @@ def test_a_point_that_always_fails_is_marked_and_the_others_finish(pool, tmp_pat
 
 def test_workers_of_another_version_are_refused(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(pool_module, "_our_versions", lambda: {"shotmill": "0.0.1"})
+    monkeypatch.setattr(pool_module, "_REFUSED_SECONDS", 0)
     message = f"it has shotmill {version('shotmill')}, and the run has 0.0.1"
     with pytest.raises(ShotmillError, match=message):
         collect(SWEEP, tmp_path / "a.zarr", scheduler=cluster.scheduler_address)
     assert not (tmp_path / "a.zarr").exists()
 
 
-def test_workers_without_a_gpu_are_refused_when_one_is_asked_for(cluster, pool, tmp_path):
+def test_workers_without_a_gpu_are_refused_when_one_is_asked_for(
+    cluster, pool, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(pool_module, "_REFUSED_SECONDS", 0)
     pool.client.run(lambda: os.environ.update(CUDA_VISIBLE_DEVICES=""))
     with pytest.raises(ShotmillError, match="no NVIDIA GPU is visible"):
         collect(SWEEP, tmp_path, backend="gpu", scheduler=cluster.scheduler_address)

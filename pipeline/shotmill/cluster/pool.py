@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 import time
@@ -25,6 +26,7 @@ from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
 
 _JOIN_SECONDS = 10
+_REFUSED_SECONDS = 10  # how long to wait for a sound worker, if the first to join are refused
 _ROLL_SECONDS = 0.5
 _POLL_SECONDS = 0.02
 _SILENT_SECONDS = 10  # Dask's heartbeats are at most 5 s apart, up to 800 workers.
@@ -75,6 +77,7 @@ class WorkerPool(ExitStack):
         self._admitted: dict[str, WorkerInfo] = {}
         self._heartbeats: dict[str, tuple[float, float]] = {}  # the last, and when we noticed it
         self._refused: dict[str, str] = {}
+        self._give_up_at = math.inf
         self._called, self._deserted, self._manned = -_ROLL_SECONDS, False, False
 
     # These two may wait, and Python 3.11's `cached_property` would make every pool wait with them.
@@ -141,7 +144,7 @@ class WorkerPool(ExitStack):
         """Those that are fit for work, by address. Call it often: it notices `stopping`."""
         if self.stopping.is_set():
             raise Stopped
-        if time.monotonic() > self._called + _ROLL_SECONDS:
+        if (now := time.monotonic()) > self._called + _ROLL_SECONDS:
             self._call_roll()
         while not self._answers.empty():
             worker, answer = self._answers.get()
@@ -152,7 +155,7 @@ class WorkerPool(ExitStack):
             elif self._backend in (None, answer.backend):  # If not, it is checked again.
                 self._admitted[worker] = answer
         self._manned |= bool(self._admitted)
-        if self._refused and not self._greetings and not self._manned:
+        if self._refused and not (self._greetings or self._manned) and now >= self._give_up_at:
             worker, cause = next(iter(self._refused.items()))
             raise ShotmillError(f"no worker can be used. The one at {worker}: {cause}")
         return dict(self._admitted)
@@ -206,6 +209,8 @@ class WorkerPool(ExitStack):
     def _refuse(self, worker: str, cause: str) -> None:
         self._admitted.pop(worker, None)
         self._refused[worker] = cause
+        grace = _REFUSED_SECONDS if self.is_joinable else 0
+        self._give_up_at = min(self._give_up_at, time.monotonic() + grace)
         self.notify(f"The worker at {worker} is refused: {cause}")
 
     @contextmanager
