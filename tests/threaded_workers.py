@@ -78,7 +78,7 @@ def lab(scheduler, monkeypatch):
         return pool_module.WorkerInfo("cpu", name.partition("@")[2], name)
 
     monkeypatch.setattr(pool_module, "describe_worker", describe)
-    monkeypatch.setattr(pool_module, "_ROLL_SECONDS", 0.02)
+    monkeypatch.setattr(pool_module, "_REFRESH_SECONDS", 0.02)
     yield (lab := Lab(scheduler))
     lab.thaw.set()
     for worker in lab.workers:

@@ -30,6 +30,16 @@ def compare(old: xr.Dataset, new: xr.Dataset, *, tolerance: float = 0.05) -> lis
 
     A case is slower or faster if it has clearly moved by more than `tolerance`, and the same if it
     clearly has not. One that has begun to fail is "failed".
+
+    Example:
+        >>> import shotmill
+        >>> def summing(size):
+        ...     return lambda: sum(range(size))
+        >>> options = {"timing": shotmill.Timing(max_seconds=0.1), "backend": "cpu"}
+        >>> old = shotmill.benchmark(summing, {"size": [1000]}, "old.zarr", **options)
+        >>> new = old.assign(device_seconds=old.device_seconds * 10)  # as if it had slowed down
+        >>> [(change.case, change.verdict) for change in shotmill.compare(old, new)]
+        [('size=1000', 'slower')]
     """
     if not 0 < tolerance < 1:
         raise ShotmillError(f"tolerance is {tolerance}, but must be between 0 and 1")

@@ -20,7 +20,7 @@ from shotmill.formats.text_files import FilePath
 from shotmill.store.study_curves import RESERVED_NAMES
 from shotmill.timing.timer import Timing
 
-_STRAIGHT = 0.25  # the widest interval on a slope, as a share of it, that is worth reporting
+_STRAIGHT = 0.25  # A line is reported if its slope's interval is narrower than this share of it.
 
 
 def benchmark(
@@ -51,6 +51,17 @@ def benchmark(
 
     Returns:
         This run, as `load(out)` gives it. `attrs["findings"]` says what was found.
+
+    Example:
+        >>> import shotmill
+        >>> def summing(size):
+        ...     values = list(range(size))
+        ...     return lambda: sum(values)
+        >>> quick = shotmill.Timing(max_samples=10)
+        >>> grid = {"size": [10, 100_000]}
+        >>> times = shotmill.benchmark(summing, grid, "summing.zarr", timing=quick, backend="cpu")
+        >>> times["median"].sel(size=10).item() < times["median"].sel(size=100_000).item()
+        True
     """
     if not grid:
         raise ShotmillError('grid is empty. Give at least one parameter, such as {"size": [1, 2]}.')

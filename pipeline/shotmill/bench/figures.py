@@ -20,7 +20,17 @@ Draw = Callable[[xr.Dataset, Figure], None]
 
 
 def plot_study(dataset: xr.Dataset) -> Figure:
-    """The figure of a built-in study or of `benchmark`, from what `load` gives for its store."""
+    """The figure of a built-in study or of `benchmark`, from what `load` gives for its store.
+
+    Example:
+        >>> import shotmill
+        >>> def summing(size):
+        ...     return lambda: sum(range(size))
+        >>> options = {"timing": shotmill.Timing(max_samples=10), "backend": "cpu"}
+        >>> times = shotmill.benchmark(summing, {"size": [10, 1000]}, "drawn.zarr", **options)
+        >>> shotmill.plot_study(times).axes[0].get_xlabel()
+        'size'
+    """
     if STUDY_KEY not in dataset.attrs:
         raise ShotmillError("this is not a study. For a sweep, use plot_rates.")
     if HISTORY_KEY in dataset.attrs:

@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
     gpu_uuid: str
 
 
-class Order(NamedTuple):
+class CurveRequest(NamedTuple):
     """A curve on its way to a worker. Its setup stays pickled until it is in the process that
     will call it, since unpickling may run the user's modules, and they may touch the GPU."""
 
@@ -49,7 +49,7 @@ class Order(NamedTuple):
     module: str
 
     @classmethod
-    def of(cls, curve: Curve, gpu: bool) -> "Order":
+    def of(cls, curve: Curve, gpu: bool) -> "CurveRequest":
         try:
             setup = cloudpickle.dumps(curve.setup)
         except (pickle.PicklingError, TypeError) as error:
@@ -58,12 +58,12 @@ class Order(NamedTuple):
         return cls(setup, curve.cases, curve.timing, curve.fresh, gpu, module)
 
 
-def measure_curve(curve: Order, is_abandoned: Callable[[], bool]) -> Outcome:
+def measure_curve(curve: CurveRequest, is_abandoned: Callable[[], bool]) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
-        order, outcome, log = (Path(folder, name) for name in ("order", "outcome", "log"))
-        order.write_bytes(pickle.dumps(curve))
+        request, outcome, log = (Path(folder, name) for name in ("request", "outcome", "log"))
+        request.write_bytes(pickle.dumps(curve))
         command = [sys.executable, "-P", "-m", __name__, folder]
-        path = {"PYTHONPATH": os.pathsep.join(sys.path)}  # the user's modules are found as here
+        path = {"PYTHONPATH": os.pathsep.join(sys.path)}  # It must find the user's modules too.
         with (
             log.open("w") as errors,
             subprocess.Popen(
@@ -85,11 +85,12 @@ def measure_curve(curve: Order, is_abandoned: Callable[[], bool]) -> Outcome:
         return Outcome(*pickle.loads(outcome.read_bytes()))
 
 
-class _SpoiltDevice(BaseException):
-    """Passes the timer by, which catches the failures that leave other cases unharmed."""
+class _GpuFault(BaseException):
+    """Ends the process. The timer catches `Exception`, for failures that harm only one case."""
 
 
-def _measure_all(curve: Order) -> list[Measurement]:
+def _measure_all(curve: CurveRequest) -> list[Measurement]:
+    """If a case ends its process, that case fails, and the others are measured in a new one."""
     everything = list(range(len(curve.cases)))
     results: dict[int, Measurement] = {}
     for group in [[index] for index in everything] if curve.fresh else [everything]:
@@ -105,7 +106,7 @@ def _measure_all(curve: Order) -> list[Measurement]:
     return [results[index] for index in everything]
 
 
-def _measure_some(curve: Order, indices: list[int], current: Any) -> list[Measurement]:
+def _measure_some(curve: CurveRequest, indices: list[int], current: Any) -> list[Measurement]:
     @contextmanager
     def watch(position: int) -> Iterator[None]:
         current.value = position
@@ -113,7 +114,7 @@ def _measure_some(curve: Order, indices: list[int], current: Any) -> list[Measur
             yield
         except Exception as error:
             if curve.gpu and not device_answers():
-                raise _SpoiltDevice(f"{type(error).__name__}: {error}") from None
+                raise _GpuFault(f"{type(error).__name__}: {error}") from None
             raise
 
     setup = pickle.loads(curve.setup)
@@ -149,7 +150,7 @@ def _forked(function: Any) -> Any:
     def child() -> None:
         try:
             sender.send(function())
-        except (_SpoiltDevice, Exception) as error:
+        except (_GpuFault, Exception) as error:
             sender.send(str(error))
 
     process = multiprocessing.get_context("fork").Process(target=child)
@@ -164,14 +165,14 @@ def _forked(function: Any) -> Any:
 
 
 def _end_with_worker() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns when the worker's end closes
+    os.read(sys.stdin.fileno(), 1)  # This returns when the worker closes the pipe, or dies.
     os.killpg(0, signal.SIGKILL)
 
 
 def _main(folder: Path) -> None:
     threading.Thread(target=_end_with_worker, daemon=True).start()
-    curve: Order = pickle.loads((folder / "order").read_bytes())
-    # Once, here, and not in every child. Importing shotmill never touches the GPU.
+    curve: CurveRequest = pickle.loads((folder / "request").read_bytes())
+    # Import once here, so that the children need not. Importing shotmill never touches the GPU.
     import_module(f"shotmill.decoding.{'gpu' if curve.gpu else 'cpu'}.backend")
     if curve.module.startswith("shotmill."):
         import_module(curve.module)

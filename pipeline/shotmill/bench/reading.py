@@ -1,4 +1,4 @@
-"""What studies share in reading their data: picking samples out, and putting figures in words."""
+"""Helpers that studies share, to select samples from a dataset and to put numbers into words."""
 
 from collections.abc import Iterator
 from typing import Any

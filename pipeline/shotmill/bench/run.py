@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from shotmill.bench.isolation import Order, Outcome, measure_curve
+from shotmill.bench.isolation import CurveRequest, Outcome, measure_curve
 from shotmill.bench.reading import succeeded
 from shotmill.bench.study import Curve, Study
 from shotmill.cluster.dispatch import Dispatcher, Job, describe
@@ -106,7 +106,7 @@ class StudyRun:
         width = self.pool.requested_workers or (None if gpu else 1)  # Cores share their caches.
         self._dispatcher = Dispatcher(self.pool, depth=1, width=width, device=self._device)
         self._unsent = {
-            curve.name: Job(curve.name, _measure, partial(Order.of, curve, gpu))
+            curve.name: Job(curve.name, _measure, partial(CurveRequest.of, curve, gpu))
             for curve in self._missing()
         }
         self._outcomes: dict[str, Outcome] = {}  # They wait here for the curves before them.
@@ -159,11 +159,11 @@ class _EveryCaseFailedError(Exception):
         return f"every case failed: {self.args[0].measurements[0].failure:.500}"
 
 
-def _measure(name: str, order: Order | None) -> Outcome | None:
-    if order is None:
+def _measure(name: str, request: CurveRequest | None) -> Outcome | None:
+    if request is None:
         return None
     with device_alone():
-        outcome = measure_curve(order, is_abandoned)
+        outcome = measure_curve(request, is_abandoned)
     if all(each.failure for each in outcome.measurements):
         raise _EveryCaseFailedError(outcome)
     return outcome

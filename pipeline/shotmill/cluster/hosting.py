@@ -58,7 +58,7 @@ def local_cluster(
     port: int = 0,
     certs: FilePath | None = None,
 ) -> Iterator[LocalCluster]:
-    """A scheduler, and a worker for each GPU or core. With no `certs`, only we hold its key."""
+    """A scheduler, and a worker for each GPU or core. Without `certs`, nothing else can join."""
     options: dict[str, Any] = {
         "host": host,
         "scheduler_port": port,
@@ -67,7 +67,7 @@ def local_cluster(
         "dashboard_address": None,
         "scheduler_kwargs": _NO_DASHBOARD,
         "threads_per_worker": 1,
-        "memory_limit": 0,  # Dask can spill none of it
+        "memory_limit": 0,  # A worker holds nothing that Dask could spill to disk.
         "silence_logs": logging.CRITICAL,
     }
     with _hosting(backend) as stack:
@@ -82,7 +82,7 @@ def local_cluster(
                     n_workers=CPU_COUNT if workers is None else workers, **options
                 )
             stack.enter_context(cluster)
-            stack.callback(cluster.sync, _dismiss, list(cluster.workers.values()))
+            stack.callback(cluster.sync, _stop_workers, list(cluster.workers.values()))
         yield cluster
 
 
@@ -108,14 +108,14 @@ def lend_workers(
             with _gpus_for_dask_cuda(workers):
                 nannies = CUDAWorker(scheduler, device_memory_limit=None, **options).nannies
         else:
-            no_gpu = {"CUDA_VISIBLE_DEVICES": ""}  # or a run would take it for a GPU's worker
+            no_gpu = {"CUDA_VISIBLE_DEVICES": ""}  # Otherwise a run would use this host's GPU.
             nannies = [Nanny(scheduler, env=no_gpu, **options) for _ in range(workers or CPU_COUNT)]
         try:
             await asyncio.gather(*(nanny.start() for nanny in nannies))
             print(f"{len(nannies)} {backend.upper()} workers joined {scheduler}", file=sys.stderr)
             await asyncio.gather(*(nanny.finished() for nanny in nannies))
         finally:
-            await _dismiss(nannies)
+            await _stop_workers(nannies)
 
     with _hosting(backend):
         asyncio.run(lend())
@@ -157,7 +157,7 @@ def _hosting(backend: BackendName) -> Iterator[ExitStack]:
         yield stack
 
 
-async def _dismiss(nannies: list[Nanny]) -> None:
+async def _stop_workers(nannies: list[Nanny]) -> None:
     """Stop the workers without waiting for their batches, which nobody will collect."""
     await asyncio.gather(
         *(nanny.close(timeout=_STOP_SECONDS) for nanny in nannies), return_exceptions=True
@@ -166,7 +166,7 @@ async def _dismiss(nannies: list[Nanny]) -> None:
 
 @contextmanager
 def _dask_silenced() -> Iterator[None]:
-    """Whatever fails reaches us as an exception."""
+    """Dask's log would only repeat the failures that reach us as exceptions."""
     logger = logging.getLogger("distributed")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
@@ -178,7 +178,7 @@ def _dask_silenced() -> Iterator[None]:
 
 @contextmanager
 def _signals_deferred() -> Iterator[None]:
-    """A cluster that is half started cannot be closed."""
+    """Hold back Ctrl-C and SIGTERM, because a cluster that is half started cannot be closed."""
     caught: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM) * (
         threading.current_thread() is threading.main_thread()
@@ -209,11 +209,11 @@ def _main_module_hidden() -> Iterator[None]:
 @contextmanager
 def _interrupts_kept_from_children() -> Iterator[None]:
     """Ctrl-C reaches every process of a terminal, but only this one should act on it. Threads and
-    processes inherit the signals that their maker blocks."""
+    processes inherit the signals that their parent blocks."""
     if sys.platform == "win32":
         yield
         return
-    resource_tracker.ensure_running()  # starting it would unblock the signal
+    resource_tracker.ensure_running()  # Starting it later would unblock the signal.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield

@@ -1,4 +1,4 @@
-"""The workers at one run's disposal. They may join and leave, and each is checked before use."""
+"""The workers that one run may use. They may join and leave, and each is checked before use."""
 
 from __future__ import annotations
 
@@ -27,10 +27,10 @@ from shotmill.formats.text_files import FilePath
 
 _JOIN_SECONDS = 10
 _REFUSED_SECONDS = 10  # how long to wait for a sound worker, if the first to join are refused
-_ROLL_SECONDS = 0.5
+_REFRESH_SECONDS = 0.5
 _POLL_SECONDS = 0.02
 _SILENT_SECONDS = 10  # Dask's heartbeats are at most 5 s apart, up to 800 workers.
-_FIRST = 1 << 30  # among Dask's priorities
+_TOP_PRIORITY = 1 << 30
 _MATCHED_PACKAGES = ("shotmill", "stim")  # those that decide the counts
 
 
@@ -45,11 +45,12 @@ class WorkerInfo(NamedTuple):
 
 
 class WorkerPool(ExitStack):
-    """Nothing is started or joined until it is needed, and all of that ends with its block.
+    """A context manager. It starts or joins a cluster when one is first needed, and leaves it at
+    the end of the block.
 
     Attributes:
         stopping: Set this, from any thread, to make the run raise `Stopped`.
-        notify: Is told of workers that are refused, lost or awaited.
+        notify: Is called with a message when a worker is refused, lost, set aside or awaited.
     """
 
     def __init__(
@@ -62,25 +63,26 @@ class WorkerPool(ExitStack):
         super().__init__()
         if scheduler and workers is not None:
             raise ShotmillError(
-                "workers is for a cluster that shotmill starts. Drop it, or scheduler."
+                "workers is for a cluster that shotmill starts, not for a scheduler"
             )
         if certs and not scheduler:
-            raise ShotmillError("certs is for joining a scheduler. Drop it, or give scheduler.")
+            raise ShotmillError("certs is for joining a scheduler. Give a scheduler too.")
         self.requested_workers, self._workers, self.stopping = workers, workers, threading.Event()
         self.notify: Callable[[str], object] = lambda text: print(text, file=sys.stderr)
         self._choice, self._scheduler, self._certs = backend, scheduler, certs
         self._backend: BackendName | None = None
         self._client: Client | None = None
-        self._greetings: dict[str, Future[WorkerInfo]] = {}
-        self._greet = _greeting()
+        self._checks: dict[str, Future[WorkerInfo]] = {}
+        self._check = _worker_check()
         self._answers: SimpleQueue[tuple[str, WorkerInfo | BaseException]] = SimpleQueue()
         self._admitted: dict[str, WorkerInfo] = {}
         self._heartbeats: dict[str, tuple[float, float]] = {}  # the last, and when we noticed it
         self._refused: dict[str, str] = {}
         self._give_up_at = math.inf
-        self._called, self._deserted, self._manned = -_ROLL_SECONDS, False, False
+        self._refreshed_at, self._was_empty, self._has_admitted = -_REFRESH_SECONDS, False, False
 
-    # These two may wait, and Python 3.11's `cached_property` would make every pool wait with them.
+    # These two properties may block. Python 3.11's `cached_property` has one lock for all
+    # instances, so it would block every other pool too.
     @property
     def backend(self) -> BackendName:
         if self._backend is None:
@@ -95,7 +97,7 @@ class WorkerPool(ExitStack):
         return self._client
 
     def _find_backend(self) -> BackendName:
-        """A scheduler's workers are asked. For "auto", one with a GPU decides it."""
+        """With a scheduler, "auto" means the GPU if any of its workers has one."""
         if not self._scheduler:
             return local_backend(self._choice, self._workers)
         self.wait_for_workers()
@@ -129,7 +131,7 @@ class WorkerPool(ExitStack):
     @property
     def is_checking(self) -> bool:
         """Whether a worker has joined, and has not yet been admitted or refused."""
-        return bool(self._greetings)
+        return bool(self._checks)
 
     def is_silent(self, worker: str) -> bool:
         """Whether the worker's heartbeat has stopped, as far as earlier calls of this show."""
@@ -141,35 +143,36 @@ class WorkerPool(ExitStack):
         return now > self._heartbeats[worker][1] + _SILENT_SECONDS
 
     def workers(self) -> dict[str, WorkerInfo]:
-        """Those that are fit for work, by address. Call it often: it notices `stopping`."""
+        """The workers that have passed their check, by address.
+
+        Call it often, since this is where a run notices `stopping` and workers that come or go.
+        """
         if self.stopping.is_set():
             raise Stopped
-        if (now := time.monotonic()) > self._called + _ROLL_SECONDS:
-            self._call_roll()
+        if (now := time.monotonic()) > self._refreshed_at + _REFRESH_SECONDS:
+            self._refresh()
         while not self._answers.empty():
             worker, answer = self._answers.get()
-            if not self._greetings.pop(worker, None) or isinstance(answer, CancelledError):
-                continue  # it has left
+            if not self._checks.pop(worker, None) or isinstance(answer, CancelledError):
+                continue  # The worker has left.
             if isinstance(answer, BaseException):
                 self._refuse(worker, str(answer))
             elif self._backend in (None, answer.backend):  # If not, it is checked again.
                 self._admitted[worker] = answer
-        self._manned |= bool(self._admitted)
-        if self._refused and not (self._greetings or self._manned) and now >= self._give_up_at:
+        self._has_admitted |= bool(self._admitted)
+        if self._refused and not (self._checks or self._has_admitted) and now >= self._give_up_at:
             worker, cause = next(iter(self._refused.items()))
             raise ShotmillError(f"no worker can be used. The one at {worker}: {cause}")
         return dict(self._admitted)
 
     def wait_for_workers(self, enough: int | None = None) -> list[str]:
-        """Wait for one worker, and a little for the others that are there. Unless the user chose a
-        number, no more than `enough` are started or returned."""
-        wanted = self._workers or enough
-        if self._client is None:
-            self._workers = wanted
-        patience = time.monotonic() + _JOIN_SECONDS
-        while not self.workers() or (self._greetings and time.monotonic() < patience):
+        """Wait for one worker, and briefly for others that are being checked. Returns their
+        addresses. If it starts a cluster, that has `enough` workers unless a number was given."""
+        self._workers = self._workers or enough
+        deadline = time.monotonic() + _JOIN_SECONDS
+        while not self.workers() or (self._checks and time.monotonic() < deadline):
             time.sleep(_POLL_SECONDS)
-        return list(self._admitted)[:wanted]
+        return list(self._admitted)
 
     def submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Future[Any]:
         client = self.client
@@ -188,23 +191,24 @@ class WorkerPool(ExitStack):
 
         cast(Any, self.client.loop).add_callback(fetch)
 
-    def _call_roll(self) -> None:
+    def _refresh(self) -> None:
+        """Ask the scheduler which workers it has, and start checking the new ones."""
         client = self.client
         with self._reachable():
             present = client.nthreads()
-        self._called = time.monotonic()
-        for known in (self._greetings, self._admitted, self._refused):
+        self._refreshed_at = time.monotonic()
+        for known in (self._checks, self._admitted, self._refused):
             for worker in known.keys() - present:
                 del known[worker]
-        for worker in present.keys() - {*self._greetings, *self._admitted, *self._refused}:
-            self._greetings[worker] = self.submit(
-                self._greet, self._choice, workers=[worker], priority=_FIRST
+        for worker in present.keys() - {*self._checks, *self._admitted, *self._refused}:
+            self._checks[worker] = self.submit(
+                self._check, self._choice, workers=[worker], priority=_TOP_PRIORITY
             )
-            self.deliver(self._greetings[worker], self._answers, worker)
-        deserted = not self._admitted and not self._greetings
-        if deserted and not self._deserted and self._scheduler:
+            self.deliver(self._checks[worker], self._answers, worker)
+        empty = not self._admitted and not self._checks
+        if empty and not self._was_empty and self._scheduler:
             self.notify(f"Waiting for a worker to join {self._scheduler}")
-        self._deserted = deserted
+        self._was_empty = empty
 
     def _refuse(self, worker: str, cause: str) -> None:
         self._admitted.pop(worker, None)
@@ -228,7 +232,7 @@ def describe_worker(choice: BackendChoice) -> WorkerInfo:
     """Runs on a worker, and raises if it cannot be used."""
     worker, backend = get_worker(), devices.choose_backend(choice)
     device = devices.visible_gpus()[0].name if backend == "gpu" else devices.cpu_name()
-    return WorkerInfo(backend, device, worker.nanny or worker.address)
+    return WorkerInfo(backend, device, str(worker.nanny or worker.address))
 
 
 @cache
@@ -236,11 +240,12 @@ def _our_versions() -> dict[str, str]:
     return {package: version(package) for package in _MATCHED_PACKAGES}
 
 
-def _greeting() -> Callable[[BackendChoice], WorkerInfo]:
-    """A nested function is sent whole, so it runs whichever shotmill the worker has, or none."""
+def _worker_check() -> Callable[[BackendChoice], WorkerInfo]:
+    """The check is a nested function, which is pickled whole. So it can report a worker that has
+    another version of shotmill, or none."""
     ours = _our_versions()
 
-    def greet(choice: BackendChoice) -> WorkerInfo:
+    def check(choice: BackendChoice) -> WorkerInfo:
         for package, wanted in ours.items():
             if version(package) != wanted:
                 raise ValueError(
@@ -251,4 +256,4 @@ def _greeting() -> Callable[[BackendChoice], WorkerInfo]:
 
         return describe_worker(choice)
 
-    return greet
+    return check

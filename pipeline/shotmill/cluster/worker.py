@@ -1,4 +1,4 @@
-"""What a Dask worker keeps for its whole life, and the task that uses it."""
+"""The state that a Dask worker keeps between tasks, and the task that decodes a batch."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from shotmill.sampling.experiment import Batch, Experiment
 _CACHED_EDGES = 16_000_000
 _CACHED_POINTS = 32
 _LEAST_WORKSPACE_BYTES = 1 << 20
-_TUNE_AFTER_SECONDS, _TUNE_AFTER_SECONDS_PER_EDGE = 600.0, 3e-4
+_SHAPES_DUE_SECONDS, _SHAPES_DUE_SECONDS_PER_EDGE = 600.0, 3e-4
 
 T = TypeVar("T")
 _installing = threading.Lock()
@@ -48,48 +48,50 @@ class DevicePlugin(WorkerPlugin):
             self._device, self._streams = device_name(), Streams(self._backend.workspace_bytes)
 
     def decode(self, point: str, job: bytes | None, start: int, stop: int) -> Batch | None:
-        """None if the point's pickled `Job` is needed, and was not sent."""
+        """Decode shots `start` to `stop` − 1. `job` is the point's pickled `Job`, which the worker
+        keeps. Returns None if it is needed and was not sent, or if the run has ended."""
         with self._loading:
             if point not in self._experiments:
                 if job is None:
                     return None
-                self._backend.workspace_bytes = self._full_workspace  # a shortage may have passed
+                self._backend.workspace_bytes = self._full_workspace  # Memory may be free again.
                 load = partial(Experiment, pickle.loads(job), self._backend)
-                self._experiments[point] = self._persist(load)  # off the clock
+                self._experiments[point] = self._with_recovery(load)  # This is not timed.
             experiment = self._experiments[point]
         if self._streams:
-            secede()  # frees the worker's one thread, to start the next batch on another stream
+            secede()  # This frees the worker's one thread to start a batch on another stream.
         with self._stream(), self._clock.measure() as seconds:
             if is_abandoned():
                 return None
-            blocks = self._persist(partial(experiment.run, block_edges(start, stop)))
-        self._tune_when_due(experiment, seconds[0])
+            blocks = self._with_recovery(partial(experiment.run, block_edges(start, stop)))
+        self._time_shapes_when_due(experiment, seconds[0])
         return Batch(start, stop, blocks, seconds[0], self._device)
 
     def alone(self) -> AbstractContextManager[Any]:
         """Wait for the running batches to end, and hold back the next."""
         return self._streams.reserve() if self._streams else nullcontext()
 
-    def _persist(self, work: Callable[[], T]) -> T:
-        """When memory runs out, take fewer shots at a time. When the GPU faults, start afresh."""
+    def _with_recovery(self, work: Callable[[], T]) -> T:
+        """Call `work`. If memory runs out, call it again with a smaller workspace. If the GPU
+        faults, end this process."""
         backend = self._backend
         while True:
             try:
                 return work()
             except MemoryError:
                 if backend.workspace_bytes < _LEAST_WORKSPACE_BYTES:
-                    backend.workspace_bytes = self._full_workspace  # that was not the cause
+                    backend.workspace_bytes = self._full_workspace  # Shrinking did not help.
                     raise
                 backend.workspace_bytes //= 2
             except Exception:
                 if self._streams and not device_answers():
                     logging.getLogger(__name__).exception("The GPU faulted. Restarting.")
-                    os._exit(1)  # nothing else mends a CUDA context. The nanny starts a new worker
+                    os._exit(1)  # Only a new process clears a CUDA fault. The nanny starts one.
                 raise
 
-    def _tune_when_due(self, experiment: Experiment, seconds: float) -> None:
-        """Tuning takes seconds, so only a point that has run far longer is tuned, and once."""
-        due = _TUNE_AFTER_SECONDS + experiment.num_edges * _TUNE_AFTER_SECONDS_PER_EDGE
+    def _time_shapes_when_due(self, experiment: Experiment, seconds: float) -> None:
+        """Timing launch shapes takes seconds, so it is done once a point has run far longer."""
+        due = _SHAPES_DUE_SECONDS + experiment.num_edges * _SHAPES_DUE_SECONDS_PER_EDGE
         with self._loading:
             before, experiment.seconds = experiment.seconds, experiment.seconds + seconds
             if before < due <= experiment.seconds:
@@ -173,5 +175,6 @@ def device_alone() -> AbstractContextManager[Any]:
 
 
 def _cache_share(experiment: Experiment) -> int:
-    """Any two fit, so that the end of one point can overlap the start of the next."""
+    """An experiment's size in the cache. Any two fit, so that one point can end while the next
+    starts."""
     return min(max(experiment.num_edges, _CACHED_EDGES // _CACHED_POINTS), _CACHED_EDGES // 2)

@@ -10,11 +10,11 @@ _TURN_SECONDS = (0.2, 600.0)  # the least and the most
 
 
 def share_time(runs: Sequence[Run], deadline: float) -> None:
-    """Give all the workers, in turns, to whichever unfinished point has had least of them, until
-    `deadline` on `time.monotonic`'s clock. So what a point does not need goes evenly to the rest.
+    """Work on the runs' points in turns, until `deadline` on `time.monotonic`'s clock.
 
-    Turns are long at first, since each costs a little, and shorten as the night ends. Points that
-    earlier nights gave least go first.
+    Each turn gives all the workers to the unfinished point that has had the least time tonight,
+    or, among equals, on earlier nights. So time that one point does not need goes evenly to the
+    rest. Changing points has a small cost, so turns are long at first and shorten towards the end.
     """
     points = [(run, point) for run in runs for point in run.plan.points]
     queue = [(0.0, run.status(point).seconds, index) for index, (run, point) in enumerate(points)]

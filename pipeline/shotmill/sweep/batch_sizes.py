@@ -1,4 +1,4 @@
-"""Which shots of a point to hand out next. This affects speed and waste, never counts."""
+"""How many shots go in a point's next batch. This affects the speed, but never the counts."""
 
 import math
 
@@ -11,41 +11,44 @@ from shotmill.sampling.experiment import Batch
 from shotmill.sweep.spec import MAX_SHOTS
 from shotmill.sweep.totals import PointTotals
 
-_USUAL_SECONDS = 0.25  # of a batch: long beside a round trip, short beside a user's patience
+# A batch should last much longer than its trip to the worker, and still show steady progress.
+_USUAL_SECONDS = 0.25
 _BRIEF_SECONDS = 0.05
 _LONGEST_SECONDS = 5.0
-_BATCHES_PER_SECOND = 50  # over all workers: a small part of what one scheduler can pass on
+_BATCHES_PER_SECOND = 50  # over all workers, which is well within what one scheduler can handle
 _MOST_SHOTS = 1 << 27
 _MOST_FIRST_SHOTS = 1 << 14
-_GROWTH = 6  # of a batch over all shots so far, since few shots can miss the hard ones
+# A few shots may hold no hard ones, so a batch is at most this many times the shots so far.
+_GROWTH = 6
 _TAPER = 8  # how much smaller a sweep's last batches may be, so that its workers end together
-_MEMORY = 0.7  # the weight that older batches keep in the estimates
+_DECAY = 0.7  # the weight that older batches keep in the estimates
 
-# About how many shots a device decodes side by side, and how often over it should be kept busy
-# for as long as a batch's hardest shot takes. A GPU needs less, as its batches overlap.
+# A device decodes about _WIDTH shots side by side. A batch should last _DEPTH times as long as its
+# hardest shot, or most of the device would wait for that one. A GPU's batches overlap, so it needs
+# less depth.
 _WIDTH: dict[BackendName, int] = {"cpu": 8, "gpu": 512}
 _DEPTH: dict[BackendName, int] = {"cpu": 8, "gpu": 2}
 _UPDATES_PER_SECOND: dict[BackendName, float] = {"cpu": 5e8, "gpu": 1e11}  # roughly
 
 
 class BatchSizer:
-    def __init__(self, ledger: PointTotals, backend: BackendName, work: float = math.inf) -> None:
+    def __init__(self, totals: PointTotals, backend: BackendName, work: float = math.inf) -> None:
         """`work` is the edge updates of a hard shot, and sizes the first batch."""
         brief = _USUAL_SECONDS * _UPDATES_PER_SECOND[backend] / work
         self._first = min(brief, _MOST_FIRST_SHOTS)
-        self._ledger, self._backend = ledger, backend
-        self._issued = ledger.shots
+        self._totals, self._backend = totals, backend
+        self._issued = totals.shots
         self._seen = 0
         self._shots = self._seconds = self._iterations = self._hardest = 0.0  # of recent batches
 
     def observe(self, batch: Batch) -> None:
-        totals = batch.blocks.counts.sum(axis=0)
-        bins = np.flatnonzero(totals[tally.HISTOGRAM : tally.OBSERVABLE_ERRORS])
+        counts = batch.blocks.counts.sum(axis=0)
+        bins = np.flatnonzero(counts[tally.HISTOGRAM : tally.OBSERVABLE_ERRORS])
         self._seen += batch.stop - batch.start
-        self._shots = _MEMORY * self._shots + batch.stop - batch.start
-        self._seconds = _MEMORY * self._seconds + batch.seconds
-        self._iterations = _MEMORY * self._iterations + totals[tally.ITERATIONS]
-        self._hardest = max(_MEMORY * self._hardest, tally.ITERATION_BINS[bins.max(initial=0)])
+        self._shots = _DECAY * self._shots + batch.stop - batch.start
+        self._seconds = _DECAY * self._seconds + batch.seconds
+        self._iterations = _DECAY * self._iterations + counts[tally.ITERATIONS]
+        self._hardest = max(_DECAY * self._hardest, tally.ITERATION_BINS[bins.max(initial=0)])
 
     @property
     def speed(self) -> float | None:
@@ -54,30 +57,33 @@ class BatchSizer:
 
     def shots_left(self, *, assumed_errors: int = 0) -> float:
         """How many more shots the point is likely to need. Infinite if nothing tells yet."""
-        ledger, stop = self._ledger, self._ledger.stop
+        totals, stop = self._totals, self._totals.stop
         limits = [math.inf]
         if stop.max_shots is not None:
-            limits.append(stop.max_shots - ledger.shots)
+            limits.append(stop.max_shots - totals.shots)
         if (
             stop.max_errors is not None
-            and ledger.shots
-            and (seen := ledger.errors + assumed_errors)
+            and totals.shots
+            and (seen := totals.errors + assumed_errors)
         ):
-            limits.append((stop.max_errors - ledger.errors) * ledger.shots / seen)
+            limits.append((stop.max_errors - totals.errors) * totals.shots / seen)
         if stop.max_seconds is not None and self.speed:
-            limits.append((stop.max_seconds - ledger.seconds) * self.speed)
+            limits.append((stop.max_seconds - totals.seconds) * self.speed)
         return max(0, min(limits))
 
     def take(self, workers: int, points: int = 1) -> tuple[int, int] | None:
-        """The next batch's shots, or None if those already out may well be enough. The point is
-        one of `points` that have `workers` to share, so it is split no more than they need."""
-        ledger, sharers = self._ledger, math.ceil(workers / points)
+        """The start and stop of the next batch, or None if the batches already sent may be enough.
+
+        This point and others, `points` in all, share `workers`. It is split among no more than
+        its share of them.
+        """
+        totals, sharers = self._totals, math.ceil(workers / points)
         least = max(2 * _WIDTH[self._backend], 0 if self.speed else self._first)
         # Assuming one more error than was seen errs towards too few shots, which wastes none.
         wanted = max(least, self.shots_left(assumed_errors=1)) if self.speed else least * sharers
-        most = ledger.stop.max_shots or MAX_SHOTS
-        horizon = int(min(ledger.shots + wanted, most))
-        if ledger.finished or self._issued >= horizon:
+        most = totals.stop.max_shots or MAX_SHOTS
+        horizon = int(min(totals.shots + wanted, most))
+        if totals.finished or self._issued >= horizon:
             return None
         size, left = self._size(workers), horizon - self._issued
         if workers > 1:

@@ -31,7 +31,7 @@ _BATCHES_PER_WORKER = 3  # A GPU runs two at a time, and one more waits so that 
 
 
 class Status(NamedTuple):
-    """Where a point stands. Its speed and time left are None until they can be estimated."""
+    """A point's progress. Its speed and time left are None until they can be estimated."""
 
     point: Point
     shots: int
@@ -46,54 +46,57 @@ class Status(NamedTuple):
 
 
 class Run:
-    """Get one from `open_run`. It works only while one of its methods is being called."""
+    """A sweep that is open on its store. Get one from `open_run`.
+
+    It has no thread of its own: batches are sent and stored only during calls of its methods.
+    """
 
     def __init__(self, plan: Plan, store: Store, pool: WorkerPool) -> None:
         self.plan, self.path, self.pool = plan, store.path, pool
         self._store, self._points = store, {point.id: point for point in plan.points}
-        self._ledgers = {point.id: plan.ledger(point, store) for point in plan.points}
-        self._paces = {
-            identity: BatchSizer(ledger, plan.backend, self._points[identity].work)
-            for identity, ledger in self._ledgers.items()
-            if not ledger.finished
+        self._totals = {point.id: plan.ledger(point, store) for point in plan.points}
+        self._sizers = {
+            identity: BatchSizer(totals, plan.backend, self._points[identity].work)
+            for identity, totals in self._totals.items()
+            if not totals.finished
         }
         self._failures: dict[str, str] = {}
         self._started: set[str] = set()
         pickled = lru_cache(maxsize=4)(lambda key: pickle.dumps(plan.job(self._points[key])))
         decode = partial(decode_batch, plan.backend)
-        self._jobs = {key: Job(key, decode, partial(pickled, key)) for key in self._paces}
+        self._jobs = {key: Job(key, decode, partial(pickled, key)) for key in self._sizers}
         self._dispatcher = Dispatcher(pool, depth=_BATCHES_PER_WORKER)
         self._record()
 
     def begin(self, is_ready: Callable[[], bool] = lambda: True) -> None:
-        """Send out the first batches, and work on while the caller gets ready."""
-        if self._paces:
+        """Send out the first batches, and go on working until `is_ready` returns true."""
+        if self._sizers:
             self.pool.wait_for_workers()
-            self._hand_out(self._paces)
-        while self._paces and not is_ready():
-            self._step(self._paces)
+            self._send_batches(self._sizers)
+        while self._sizers and not is_ready():
+            self.step()
 
     def step(self) -> None:
         """Do one round of work on all unfinished points: send batches to the workers that have
         room, wait up to a tenth of a second for answers, and store them."""
-        if self._paces:
-            self._step(self._paces)
+        if self._sizers:
+            self._step(self._sizers)
 
     def finish(self, point: Point) -> Status:
-        """Work until this point has reached a limit, or failed. Workers that it has no use for go
-        on to later points meanwhile."""
-        while point.id in self._paces:
-            self._step(self._paces)
+        """Work until this point has reached a limit or failed. Workers that it does not need work
+        on other points meanwhile."""
+        while point.id in self._sizers:
+            self._step(self._sizers)
         return self.status(point)
 
     def finish_all(self) -> None:
-        for point in self.plan.points:
-            self.finish(point)
+        while self._sizers:
+            self.step()
 
     def spend(self, point: Point, seconds: float) -> Status:
         """Give every worker to this point for a while, and then wait for its batches."""
         until = time.monotonic() + seconds
-        while point.id in self._paces and time.monotonic() < until:
+        while point.id in self._sizers and time.monotonic() < until:
             self._step([point.id])
         while self._dispatcher.is_waiting_for(point.id):
             self._step([])
@@ -104,14 +107,16 @@ class Run:
         self._dispatcher.recall()
 
     def status(self, point: Point) -> Status:
-        ledger, pace = self._ledgers[point.id], self._paces.get(point.id)
+        totals, sizer = self._totals[point.id], self._sizers.get(point.id)
         speed = left = None
-        if pace and pace.speed and (workers := self._dispatcher.worker_count):
-            speed = pace.speed * workers
-            left = pace.shots_left() / speed
+        if sizer and sizer.speed and (workers := self._dispatcher.worker_count):
+            speed = sizer.speed * workers
+            left = sizer.shots_left() / speed
         failure = self._failures.get(point.id)
-        totals = ledger.shots, ledger.errors, ledger.discards, ledger.seconds
-        return Status(point, *totals, pace is None, speed, left, failure, point.id in self._started)
+        counts = totals.shots, totals.errors, totals.discards, totals.seconds
+        return Status(
+            point, *counts, sizer is None, speed, left, failure, point.id in self._started
+        )
 
     def raise_failures(self) -> None:
         for identity, cause in self._failures.items():
@@ -121,10 +126,10 @@ class Run:
             )
 
     def _step(self, wanted: Collection[str]) -> None:
-        self._hand_out(wanted)
+        self._send_batches(wanted)
         changed = set()
         for identity, (start, stop), answer, error in self._dispatcher.collect(_WAIT_SECONDS):
-            if identity not in self._paces:
+            if identity not in self._sizers:
                 continue
             if error:
                 cause = f"shots {start:,} to {stop - 1:,} failed on every worker: {describe(error)}"
@@ -135,23 +140,23 @@ class Run:
             if answer.device not in (devices := self._store.runs[-1]["devices"]):
                 devices.append(answer.device)
                 self._store.save_runs()
-            self._paces[identity].observe(answer)
-            if self._ledgers[identity].add(answer):
+            self._sizers[identity].observe(answer)
+            if self._totals[identity].add(answer):
                 changed.add(identity)
-        self._store.commit({identity: self._ledgers[identity].counts() for identity in changed})
+        self._store.commit({identity: self._totals[identity].counts() for identity in changed})
         for identity in changed:
-            if self._ledgers[identity].finished:
+            if self._totals[identity].finished:
                 self._end(identity)
 
     def _end(self, identity: str) -> None:
-        self._paces.pop(identity, None)
+        self._sizers.pop(identity, None)
         self._dispatcher.forget(identity)
 
-    def _hand_out(self, wanted: Collection[str]) -> None:
-        """Earlier points first, so that few models are in use at a time."""
+    def _send_batches(self, wanted: Collection[str]) -> None:
+        """Send batches of the earlier points first, so that few models are in use at a time."""
 
         def next_batch(job: Job) -> tuple[int, int] | None:
-            if shots := self._paces[job.key].take(self._dispatcher.worker_count, len(wanted)):
+            if shots := self._sizers[job.key].take(self._dispatcher.worker_count, len(wanted)):
                 self._started.add(job.key)
             return shots
 
@@ -214,8 +219,19 @@ def collect(
         workers: How many processes to start. The default is one for each GPU or core.
         scheduler: The address of a Dask scheduler to use, in place of starting any.
         certs: The folder that holds that scheduler's certificates.
+
+    Example:
+        >>> import shotmill
+        >>> sweep = shotmill.Sweep(
+        ...     stop={"max_shots": 1000},
+        ...     problems={"code": "repetition", "distance": 3, "p": [0.01, 0.02]},
+        ...     decoders={"kind": "min_sum"},
+        ... )
+        >>> dataset = shotmill.collect(sweep, "repetition.zarr", backend="cpu", workers=1)
+        >>> dataset.shots.values.tolist()
+        [1000, 1000]
     """
-    from shotmill.analysis.dataset import load  # a run has no need of xarray
+    from shotmill.analysis.dataset import load  # Importing xarray is slow.
 
     with WorkerPool(backend, workers, scheduler, certs) as pool, open_run(sweep, out, pool) as run:
         run.finish_all()

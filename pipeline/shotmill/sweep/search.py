@@ -1,12 +1,11 @@
 """Searching for the settings with which a decoder makes the fewest errors.
 
-Candidates are points of ordinary sweeps, so they meet the same shots and share the cluster. The
-best of many is flattered by chance, so it meets the starting decoder again on fresh shots.
+Candidates are points of ordinary sweeps, so they decode the same shots and share the cluster. The
+best of many owes something to luck, so it is compared with the starting decoder on fresh shots.
 """
 
 from __future__ import annotations
 
-import json
 import math
 import tempfile
 import time
@@ -14,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import optuna
+import tomli_w
 from optuna.distributions import FloatDistribution
 from scipy.stats import binomtest
 
@@ -46,12 +46,28 @@ _SEED_STEP = 1 << 61  # keeps the spec's own seed for results that tuning has no
 
 
 class Tuned(NamedTuple):
-    """The counts are from the fresh shots. The first of each pair is the starting decoder's.
+    """The result of `tune`: the best candidate and the starting decoder, compared on fresh shots.
 
     Attributes:
         settings: The winner if it is `confirmed`, and otherwise the starting decoder.
-        chance: Of so few errors, were the winner no better. It ignores that the shots are paired,
-            which errs on the safe side.
+        confirmed: Whether the winner made significantly fewer errors, at the 1% level.
+        candidates: How many settings were tried.
+        shots: How many fresh shots each of the two decoded.
+        errors: The starting decoder's errors, and then the winner's.
+        seconds: Their times, in the same order.
+        chance: The P value of the winner's errors. It ignores that the shots are paired, which
+            errs on the safe side.
+
+    Example:
+        >>> import shotmill
+        >>> settings = shotmill.MinSum(scale=0.7)
+        >>> tuned = shotmill.Tuned(settings, True, 12, 9000, (80, 40), (1.5, 1.4), 0.0002)
+        >>> print(tuned.as_toml())  # doctest: +ELLIPSIS
+        # In 9,000 fresh shots, the best of 12 candidates made 40 errors in 1.4 s, and ...
+        # That is confirmed (P = 0.0002).
+        [[decoders]]
+        kind = "min_sum"
+        scale = 0.7
     """
 
     settings: Settings
@@ -68,32 +84,28 @@ class Tuned(NamedTuple):
         verdict = (
             "That is confirmed" if self.confirmed else "That proves no gain, so nothing changes"
         )
-        settings = _shown(self.settings)
-        stages = [
-            f"    {{ {', '.join(_shown(s))} }}," for s in getattr(self.settings, "stages", ())
-        ]
-        return "\n".join(
-            [
-                f"# In {self.shots:,} fresh shots, the best of {self.candidates} candidates made "
-                f"{after:,} errors in {quick:.1f} s, and the start {before:,} in {slow:.1f} s.",
-                f"# {verdict} (P = {self.chance:.2g}).",
-                "[[decoders]]",
-                *settings,
-                *(["stages = [", *stages, "]"] if stages else []),
-            ]
-        )
+        # tomli-w would write a short list of tables inline, which cannot be pasted after a table.
+        table = tomli_w.dumps({"decoders": _changed_fields(self.settings)})
+        return (
+            f"# In {self.shots:,} fresh shots, the best of {self.candidates} candidates made "
+            f"{after:,} errors in {quick:.1f} s, and the start {before:,} in {slow:.1f} s.\n"
+            f"# {verdict} (P = {self.chance:.2g}).\n"
+        ) + table.replace("[decoders]", "[[decoders]]", 1).rstrip()
 
 
-def _shown(settings: Settings) -> list[str]:
-    fields = {
-        "kind": settings.kind,
-        **settings.model_dump(exclude={"stages"}, exclude_defaults=True),
-    }
-    return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
+def _changed_fields(settings: Settings) -> dict[str, Any]:
+    """The kind, and the fields that differ from their defaults."""
+    fields = {"kind": settings.kind, **settings.model_dump(mode="json", exclude_defaults=True)}
+    if isinstance(settings, Cascade):
+        fields["stages"] = [*map(_changed_fields, settings.stages)]
+    return fields
 
 
 class Search:
-    """Call `complete`, or its steps. The clock starts once the first shot is decoded."""
+    """One search. Call `complete`, or else `gauge`, `explore` and `confirm` in that order.
+
+    The time budget starts once the first shot has been decoded, so compiling is not part of it.
+    """
 
     def __init__(self, sweep: Sweep, pool: WorkerPool, seconds: float) -> None:
         if not 0 < seconds < math.inf:
@@ -121,9 +133,9 @@ class Search:
         return self.confirm()
 
     def gauge(self) -> str:
-        """Find how many shots a candidate can have."""
+        """Time the starting decoder, to find how many shots each candidate can be given."""
         self._workers = len(self._pool.wait_for_workers())
-        self._decode([self._start], Stop(max_shots=1), 1)  # compiles
+        self._decode([self._start], Stop(max_shots=1), 1)  # This compiles the kernels.
         self._deadline = time.monotonic() + self._budget
         share = _TRIAL_SHARE * self._budget * self._workers
         (start,) = self._decode(
@@ -143,23 +155,24 @@ class Search:
         return f"The start makes {start.errors:,} errors in {start.shots:,} shots."
 
     def explore(self) -> str:
-        until, lap = self._deadline - _CONFIRMING_SHARE * self._budget, 0.0
-        while (began := time.monotonic()) + lap < until or not lap:
+        """Try candidates in rounds, until only the time for confirming is left."""
+        until, round_seconds = self._deadline - _CONFIRMING_SHARE * self._budget, 0.0
+        while (began := time.monotonic()) + round_seconds < until or not round_seconds:
             trials = [self._study.ask(self._space) for _ in range(_ROUND)]
             candidates = [self._varied(trial.params) for trial in trials]
             if new := [each for each in dict.fromkeys(candidates) if each not in self._tried]:
-                self._tried.update(
-                    zip(new, map(_scores, self._decode(new, self._stop, 1)), strict=True)
-                )
+                scores = map(_scores, self._decode(new, self._stop, 1))
+                self._tried.update(zip(new, scores, strict=True))
             for trial, candidate in zip(trials, candidates, strict=True):
-                self._study.tell(trial, self._merit(candidate))
-            lap = time.monotonic() - began
+                self._study.tell(trial, self._loss(candidate))
+            round_seconds = time.monotonic() - began
             if not new:
                 break
         return f"Tried {len(self._tried) - 1} candidates."
 
     def confirm(self) -> Tuned:
-        best = min((each for each in self._tried if each != self._start), key=self._merit)
+        """Compare the best candidate with the starting decoder, on shots that neither has seen."""
+        best = min((each for each in self._tried if each != self._start), key=self._loss)
         pair_seconds = self._tried[self._start][1] + self._tried[best][1]
         affordable = _CONFIRMING_SHARE * self._budget * self._workers / pair_seconds
         shots = max(1, int(min(affordable, 10 * _ENOUGH_ERRORS / self._tried[self._start][0])))
@@ -176,16 +189,15 @@ class Search:
             float(test.pvalue),
         )
 
-    def _merit(self, candidate: Settings) -> float:
+    def _loss(self, candidate: Settings) -> float:
         """Lower is better. One that was too slow to finish its shots ranks below the start."""
-        (rate, seconds), (start_rate, start_seconds) = (
-            self._tried[candidate],
-            self._tried[self._start],
-        )
+        rate, seconds = self._tried[candidate]
+        start_rate, start_seconds = self._tried[self._start]
         return max(rate, _HOPELESS * start_rate) if seconds > _SLOWEST * start_seconds else rate
 
     def _varied(self, values: dict[str, float]) -> Settings:
-        """In a cascade, stages with no later legs are there to be brief, and are left alone."""
+        """The starting decoder with these values. A cascade's Relay stages that have no later legs
+        are meant to be quick, and are left as they are."""
         values = {name: round(value, 3) for name, value in values.items()}
         stages = stages_of(self._start)
         fitting = [s for s in stages if values.keys() <= type(s).model_fields.keys()]
@@ -224,8 +236,19 @@ def tune(
 
     Args:
         sweep: One problem, and one decoder to start from. Its `stop` is not needed, or used.
-        seconds: The time budget, by the clock on the wall.
+        seconds: The time budget, in wall-clock seconds.
         backend: As for `collect`, as are the rest.
+
+    Example:
+        >>> import shotmill
+        >>> sweep = shotmill.Sweep(
+        ...     stop={"max_shots": 1},
+        ...     problems={"code": "surface", "distance": 3, "p": 0.03},
+        ...     decoders={"kind": "min_sum", "scale": 0.3},
+        ... )
+        >>> tuned = shotmill.tune(sweep, seconds=0.5, backend="cpu", workers=1)
+        >>> tuned.settings.kind
+        'min_sum'
     """
     sweep = sweep if isinstance(sweep, Sweep) else OpenSweep.from_file(sweep)
     with WorkerPool(backend, workers, scheduler, certs) as pool:

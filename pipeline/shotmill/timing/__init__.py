@@ -1,1 +1,1 @@
-"""The one timer, used by the studies and by the tuner of launch shapes."""
+"""The one timer, used by the studies and to time launch shapes."""

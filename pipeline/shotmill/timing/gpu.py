@@ -14,7 +14,7 @@ import pynvml
 from shotmill.timing.clocks import Function, Sample
 from shotmill.timing.nvml import query
 
-_LONG_SECONDS = 0.02  # beside this, a launch's delay does not count
+_LONG_SECONDS = 0.02  # For a call longer than this, the delay of a launch is negligible.
 _LONGEST_HOLD = 0.005
 _HOLD_MARGIN = 50e-6
 _THROTTLING = (

@@ -17,7 +17,17 @@ from shotmill.timing.summary import summarise, usable
 
 
 class Timing(Strict):
-    """How each case is sampled, after its first call."""
+    """How each case is sampled, after its first call.
+
+    Sampling stops once the median is known to within the share `noise`, or `max_seconds` have been
+    spent on the case. It takes between `min_samples` and `max_samples` samples in any event.
+
+    Example:
+        >>> import shotmill
+        >>> timing = shotmill.Timing(noise=0.02, max_seconds=0.1)
+        >>> timing.min_samples, timing.max_samples
+        (10, 1000)
+    """
 
     noise: float = Field(
         default=0.005, gt=0, description="Stop once the median is known to this share."
@@ -39,12 +49,21 @@ class Timing(Strict):
 
 @dataclass
 class Case:
-    """Something to time.
+    """A call to time, which the setup that is given to `benchmark` may return.
 
     Attributes:
         run: The call. It is made many times, and must do the same work each time.
         check: Given the first call's result, returns whether it is right.
         facts: Numbers to keep beside the times, such as `bytes`. They are read after the last call.
+
+    Example:
+        >>> import shotmill
+        >>> def sorting(size):
+        ...     values = list(range(size, 0, -1))
+        ...     return shotmill.Case(lambda: sorted(values), check=lambda out: out[0] == 1)
+        >>> case = sorting(3)
+        >>> case.run(), case.check(case.run())
+        ([1, 2, 3], True)
     """
 
     run: Function

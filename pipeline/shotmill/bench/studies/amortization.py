@@ -76,7 +76,7 @@ def _curves(backend: BackendName) -> list[Curve]:
         "batched": _BATCHED[backend],
     }
     if backend == "cpu":
-        del modes["pooled"]  # malloc is a pool already
+        del modes["pooled"]  # On a CPU, malloc is already a pool.
     # "First ever" fills the disk cache of compiled kernels, so that all the rest find it full.
     cases = [
         case for mode, shots in modes.items() for case in cases_of({"mode": mode, "shots": shots})

@@ -12,14 +12,14 @@ from shotmill.bench.study import Curve, Study, cases_of
 from shotmill.timing.timer import Case, Timing
 
 _THREADS = 1024
-_BLOCKS = range(1, 2561, 48)  # five to a period of 256, the one that is reported
+_BLOCKS = range(1, 2561, 48)  # five sizes in each period of 256, which other cards show
 
 
 def _setup(blocks: int) -> Case:
     import cupy
 
     values = np.arange(blocks * _THREADS, dtype=np.float32)
-    a, b, total = (cupy.asarray(values) for _ in range(3))  # copies, which launch nothing
+    a, b, total = (cupy.asarray(values) for _ in range(3))  # Copying launches no kernel.
     return Case.of_kernel(
         kernel("add"), blocks, _THREADS, a, b, total, check=lambda: total.get() == 2 * values
     )

@@ -14,7 +14,7 @@ from shotmill.bench.study import Curve, Study, cases_of
 from shotmill.timing.timer import Case, Timing
 
 _THREADS, _PAIRS, _LAUNCHES = 128, 40_000, 8
-_SHARED_SHARE = 0.4  # of an SM's shared memory, a block: that sets the occupancy
+_SHARED_SHARE = 0.4  # Each block takes this share of an SM's shared memory, so two fit on it.
 _WAVES = np.arange(17, 81) / 16  # the grid, in waves as predicted on the worker
 
 
