@@ -138,8 +138,8 @@ def load_study(path: FilePath) -> xr.Dataset:
 def repair_study(path: FilePath, out: FilePath) -> list[str]:
     """Copy the undamaged curves of every run to a new store. Returns the damage that it met."""
     path, out, damage = storage.store_path(path), storage.store_path(out), []
-    if not storage.is_vacant(out):
-        raise ShotmillError(f"{out} already exists. Choose a new place for the repaired store.")
+    if out.resolve().is_relative_to(path.resolve()) or not storage.is_vacant(out):
+        raise ShotmillError(f"{out} must be a new folder outside {path}. Choose another.")
 
     def copy(source: Path, target: Path, runs: Sequence[str] = ()) -> bool:
         attrs, curves = _attributes(source), []
