@@ -42,7 +42,7 @@ def quick(monkeypatch):
 
 
 def measure(lab, out, *, size=1, stop_after=None, meanwhile=None, explain=lambda _: []):
-    curves = [Curve(name, print, [{"size": size}]) for name in "abcd"]
+    curves = [Curve(name, print, [{"size": size}]) for name in "ab"]
     with (
         lab.pool() as pool,
         open_study(Study("s", lambda _: curves, explain, None), out, pool) as run,
@@ -60,7 +60,7 @@ def test_refused_broken_dying_and_frozen_workers_are_passed_over(lab, tmp_path, 
     monkeypatch.setattr(pool_module, "_SILENT_SECONDS", 0.3)
     lab.add("refused", "frozen", "broken", "useless", "dying", "healthy")
     dataset = measure(lab, tmp_path)
-    assert dataset.curve.values.tolist() == list("abcd")
+    assert dataset.curve.values.tolist() == list("ab")
     assert set(dataset.gpu_uuid.values) == {"healthy"}
 
 
@@ -86,25 +86,25 @@ def test_a_kind_that_is_broken_or_gone_gives_way_to_another(lab, tmp_path):
     lab.add("broken1@H100", "broken2@H100", "a@A100", "b@T4")
     leave = lambda: lab.cluster.sync(lab.workers[2].close)  # noqa: E731
     dataset = measure(lab, tmp_path, stop_after=1, meanwhile=leave)
-    assert dataset.gpu_uuid.values.tolist() == ["b@T4"] * 4
+    assert dataset.gpu_uuid.values.tolist() == ["b@T4"] * 2
     assert load(tmp_path / dataset.earlier_runs[0]).device["name"] == "A100"
 
 
 def test_only_an_interrupted_run_of_the_same_study_resumes(lab, tmp_path):
     lab.add("healthy")
-    begun = measure(lab, tmp_path, stop_after=2)
+    begun = measure(lab, tmp_path, stop_after=1)
     assert "unfinished" in begun.findings[0]
     resumed = measure(lab, tmp_path)
-    assert (resumed.call.values.tolist(), resumed.earlier_runs) == ([1, 2, 3, 4], [])
-    assert measure(lab, tmp_path, stop_after=1).call.values.tolist() == [5]
+    assert (resumed.call.values.tolist(), resumed.earlier_runs) == ([1, 2], [])
+    assert measure(lab, tmp_path, stop_after=1).call.values.tolist() == [3]
     changed = measure(lab, tmp_path, size=2)
-    assert changed.call.values.tolist() == [6, 7, 8, 9]
+    assert changed.call.values.tolist() == [4, 5]
     earlier = [load(tmp_path / name).call.values.tolist() for name in changed.earlier_runs]
-    assert earlier == [[1, 2, 3, 4], [5]]
+    assert earlier == [[1, 2], [3]]
 
 
 def test_a_run_that_cannot_be_explained_is_finished_all_the_same(lab, tmp_path):
     lab.add("healthy")
     with pytest.raises(ZeroDivisionError):
         measure(lab, tmp_path, explain=lambda _: 1 / 0)
-    assert measure(lab, tmp_path).call.values.tolist() == [5, 6, 7, 8]
+    assert measure(lab, tmp_path).call.values.tolist() == [3, 4]

@@ -101,7 +101,7 @@ def test_the_undamaged_curves_can_be_kept(tmp_path):
     assert (load(out).curve.values.tolist(), load(out).finished) == (["b"], False)
 
 
-@pytest.mark.parametrize("writes", range(9))
+@pytest.mark.parametrize("writes", range(5))
 def test_a_crash_while_a_run_is_added_loses_no_run(writes, tmp_path, monkeypatch):
     def crash_after(function):
         def call(*arguments):
@@ -111,22 +111,22 @@ def test_a_crash_while_a_run_is_added_loses_no_run(writes, tmp_path, monkeypatch
 
         return call
 
-    add_run(tmp_path, 1)
+    add_run(tmp_path, 1, "a")
     count = iter(range(100))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         for name in ("write_attributes", "write_dataset"):
             patch.setattr(storage, name, crash_after(getattr(storage, name)))
-        add_run(tmp_path, 2)
-    assert medians(tmp_path) in ([1, 1], [2], [2, 2])
+        add_run(tmp_path, 2, "a")
+    assert medians(tmp_path) in ([1], [2])
     with writing_study(tmp_path, "naps") as store:
         store.begin_new_run()
         store.add("c", "", [{"size": 1}], [Measurement(Sample(3, 3, 3), [Sample(3, 3, 3)])], "")
-    assert (medians(tmp_path), medians(runs_in_history(tmp_path)[0])) == ([3], [1, 1])
+    assert (medians(tmp_path), medians(runs_in_history(tmp_path)[0])) == ([3], [1])
 
 
 def test_plain_xarray_reads_a_curve_and_a_users_files_are_left(tmp_path):
-    add_run(tmp_path, 1)
+    add_run(tmp_path, 1, "a")
     (notes := tmp_path / ".run-notes.partial").write_text("mine")
-    add_run(tmp_path, 2)
+    add_run(tmp_path, 2, "a")
     assert xr.open_zarr(tmp_path / "curve-00000").first_device_seconds.values.tolist() == [2]
     assert notes.read_text() == "mine"

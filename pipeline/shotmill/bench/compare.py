@@ -37,7 +37,8 @@ def compare(old: xr.Dataset, new: xr.Dataset, *, tolerance: float = 0.05) -> lis
         ...     return lambda: sum(range(size))
         >>> options = {"timing": shotmill.Timing(max_seconds=0.1), "backend": "cpu"}
         >>> old = shotmill.benchmark(summing, {"size": [1000]}, "old.zarr", **options)
-        >>> new = old.assign(device_seconds=old.device_seconds * 10)  # as if it had slowed down
+        >>> new = old.copy(deep=True)
+        >>> new.device_seconds.values *= 10  # as if it had slowed down
         >>> [(change.case, change.verdict) for change in shotmill.compare(old, new)]
         [('size=1000', 'slower')]
     """
