@@ -31,7 +31,7 @@ def run(tmp_path):
         with writing(tmp_path / store) as held:
             held.declare([point.labels for point in plan.points], ["shots", "errors"])
             held.commit({point.id: {"shots": 100, "errors": errors} for point in plan.points})
-        return load(tmp_path / store).assign_attrs(set_aside=plan.set_aside)
+        return load(tmp_path / store).assign_attrs(set_aside=plan.newly_superseded)
 
     return run
 
@@ -61,6 +61,12 @@ def test_precisions_stand_side_by_side_until_the_file_changes(run):
 def test_other_settings_are_other_labels(run):
     run(1)
     assert flags(run(1, RELAY | {"legs": 3})) == "new new"
+
+
+def test_an_edited_file_supersedes_the_decoders_that_the_run_left_out(run):
+    run(1, RELAY, cascade(1))
+    assert flags(run(2)) == "old old new"
+    assert flags(run(1, RELAY, cascade(1))) == "new new old"
 
 
 def test_namesakes_in_one_sweep_are_current_until_one_is_edited(run):

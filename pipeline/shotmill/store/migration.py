@@ -33,7 +33,7 @@ from shotmill.store.storage import (
     has_checksums,
     read_metadata,
 )
-from shotmill.store.superseding import point_version, slots
+from shotmill.store.superseding import PROBLEM_LABELS, point_version, slots
 
 _REVISION = 1  # of the algorithms, in every release that wrote format 1
 _LABELS = {label.name: label for label in schema.LABELS}
@@ -210,18 +210,20 @@ def _mark_superseded(snapshot: Snapshot) -> None:
     Points are kept apart if one run could have asked for both: if they are postselected
     differently, or if they have a name that a spec gave to several decoders.
     """
-    values = snapshot.values
+    labels = {name: values.tolist() for name, values in snapshot.values.items() if name != COUNTS}
     shared = {name for run in snapshot.root["attributes"]["runs"] for name in _shared_names(run)}
-    groups = [
-        (slot, str(_fields(source).get("postselect")), settings if name in shared else "")
-        for slot, source, settings, name in zip(
-            slots({name: column.tolist() for name, column in values.items()}),
-            *(values[name] for name in ("source", "settings", "decoder")),
-            strict=True,
-        )
-    ]
-    latest = dict(zip(groups, values["point_version"], strict=True))
-    values["superseded"][:] = values["point_version"] != [latest[group] for group in groups]
+    postselection = [str(_fields(source).get("postselect")) for source in labels["source"]]
+    decoders = zip(labels["decoder"], labels["settings"], strict=True)
+    namesakes = [settings if name in shared else "" for name, settings in decoders]
+    flags = np.zeros(len(namesakes), np.bool_)
+    for version, parts in (
+        ("point_version", (slots(labels), postselection, namesakes)),
+        ("model", (slots(labels, PROBLEM_LABELS), postselection)),
+    ):
+        groups = list(zip(*parts, strict=True))
+        latest = dict(zip(groups, labels[version], strict=True))
+        flags |= snapshot.values[version] != np.array([latest[each] for each in groups], object)
+    snapshot.values["superseded"][:] = flags
 
 
 def _shared_names(run: dict[str, Any]) -> Iterator[str]:

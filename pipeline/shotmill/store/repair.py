@@ -46,12 +46,13 @@ def repair(path: FilePath, out: FilePath) -> Repair:
         out: Where to make the new one. Nothing may be there yet.
 
     Example:
-        >>> import pathlib, shotmill
+        >>> import pathlib
+        >>> from shotmill.store.repair import repair
         >>> from shotmill.store.sweeps import writing
         >>> with writing("old.zarr") as store:  # as a sweep does
         ...     store.declare([{"id": "a", "p": 0.001}], ["shots"])
         >>> pathlib.Path("old.zarr/p/c.0").unlink()
-        >>> found = shotmill.repair("old.zarr", "new.zarr")
+        >>> found = repair("old.zarr", "new.zarr")
         >>> found.damage, found.kept, found.lost
         (['old.zarr/p/c.0 is missing'], 1, [])
     """

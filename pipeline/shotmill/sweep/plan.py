@@ -97,7 +97,7 @@ class Plan:
         self.points = list(points.values())
 
     @cached_property
-    def set_aside(self) -> int:
+    def newly_superseded(self) -> int:
         """How many older points of the store these points supersede."""
         return self._stored.count_replaced_by([point.labels for point in self.points])
 
