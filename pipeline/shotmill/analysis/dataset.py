@@ -1,4 +1,4 @@
-"""A store, or a CSV in sinter's format, as an xarray Dataset."""
+"""Loading a store, or a CSV in sinter's format, as an xarray Dataset."""
 
 import json
 import re
@@ -41,7 +41,16 @@ def load(path: FilePath) -> xr.Dataset:
     at once, as in `ds.sel(code="bb144", decoder="relay-5")`. `attrs["runs"]` holds the spec,
     versions and devices of every run that wrote to the store.
 
-    A study's store gives a row for each `case` instead.
+    A point that a later one replaced is kept, with `superseded` true, and `.sel` passes over it.
+    Every file of a store is checked, and a damaged one is an error that names it. A study's store
+    gives a row for each `case` instead.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> point = ds.sel(distance=3, basis="X", p=0.002)
+        >>> point.errors.item(), point.shots.item(), point.superseded.item()
+        (1003, 307200, False)
     """
     path = store_path(path)
     if path.exists() and not path.is_dir():
@@ -59,7 +68,13 @@ def to_grid(dataset: xr.Dataset, *dimensions: str) -> xr.Dataset:
     """Spread the points over a grid of labels, as in `to_grid(ds, "code", "p")`.
 
     A cell with no point is NaN. Two points in one cell are an error: select one, or add the label
-    that tells them apart.
+    that tells them apart. Superseded points are left out, unless `superseded` is a dimension.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> shotmill.to_grid(ds.sel(basis="Z"), "distance", "p").errors.dims
+        ('distance', 'p')
     """
     if "superseded" not in dimensions and "superseded" in dataset.coords:
         old = dataset.superseded.values == 1
@@ -105,7 +120,7 @@ def _assemble(
 
     columns = {label.name: _column(label, labels[label.name]) for label in schema.LABELS}
     columns["superseded"] = np.array([flag == 1 for flag in labels["superseded"]], np.bool_)
-    columns |= _expanded(labels["metadata"])
+    columns |= _metadata_labels(labels["metadata"])
     return preferring_current(with_labels(dataset.drop_vars("microseconds"), pd.DataFrame(columns)))
 
 
@@ -145,8 +160,8 @@ def _number_or_text(text: str) -> float | str:
     return text
 
 
-def _expanded(metadata: Sequence[str | None]) -> dict[str, NDArray[Any]]:
-    """A label for each key. One whose name is taken gets "metadata_" in front."""
+def _metadata_labels(metadata: Sequence[str | None]) -> dict[str, NDArray[Any]]:
+    """A label for each key of the points' JSON. A key that is taken gets "metadata_" in front."""
     parsed = {text: dict(_flattened(json.loads(text or "{}"))) for text in dict.fromkeys(metadata)}
     table = pd.DataFrame([parsed[text] for text in metadata])
     columns: dict[str, NDArray[Any]] = {}

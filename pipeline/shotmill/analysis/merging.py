@@ -30,7 +30,15 @@ def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
     """The points of several datasets, stores or sinter CSVs, each point once.
 
     A point covers shots 0 to n − 1, so of two copies with one `id` the longer holds every shot
-    of the shorter, and only it is kept. Other seeds stay apart until `pool_seeds`.
+    of the shorter, and only it is kept. Other seeds stay apart until `pool_seeds`. Where two
+    sources have different versions of a point under the same labels, the earlier is superseded.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> merged = shotmill.merge(ds.sel(distance=3), ds)
+        >>> merged.sizes["point"], ds.sizes["point"]
+        (24, 24)
     """
     if not sources:
         raise ShotmillError("merge needs at least one dataset, store or CSV")
@@ -88,14 +96,25 @@ def _superseded(labels: pd.DataFrame, origins: NDArray[Any], changed: NDArray[An
 def pool_seeds(dataset: xr.Dataset) -> xr.Dataset:
     """Add up the points that differ only in their seed, whose shots are independent.
 
-    A pooled point has no `seed` and no `failed_shots`, and is never pooled again.
+    A pooled point has no `seed` and no `failed_shots`, and is never pooled again. Superseded
+    points are never added to current ones.
+
+    Example:
+        >>> import shotmill
+        >>> from shotmill.store.sweeps import writing
+        >>> with writing("seeds.zarr") as store:  # as two runs with different seeds do
+        ...     store.declare([{"id": str(i), "model": "m", "seed": i} for i in (1, 2)], ["shots"])
+        ...     store.commit({"1": {"shots": 100}, "2": {"shots": 100}})
+        >>> ds = shotmill.load("seeds.zarr")
+        >>> ds.shots.values.tolist(), shotmill.pool_seeds(ds).shots.values.tolist()
+        ([100, 100], [200])
     """
     bare, labels = split_labels(dataset)
     same = labels.drop(
         columns=["seed", *(set(BOOKKEEPING) - {"model", "settings", "point_version"})]
     )
     pools = group_numbers(same)
-    # One seed under two ids, as after a change of algorithm, means the same shots twice.
+    # Two points with one seed, as from before and after a change of algorithm, share their shots.
     repeated = pd.DataFrame({"pool": pools, "seed": labels["seed"]}).duplicated()
     alone = repeated | labels["seed"].isna() | labels["model"].isna()
     pools = pd.factorize(np.where(alone, -1 - labels.index, pools))[0]
@@ -117,7 +136,7 @@ def pool_seeds(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _counts(bare: xr.Dataset) -> xr.Dataset:
-    """Without what was worked out from them, which would go stale."""
+    """Only the counts. Rates and other values that were derived from them would be out of date."""
     return bare[[name for name in _COUNTS if name in bare]]
 
 

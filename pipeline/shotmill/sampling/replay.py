@@ -21,7 +21,7 @@ from shotmill.sampling.shots import FaultTables, row_words, shot_source, split_r
 
 @dataclass(frozen=True)
 class Replay:
-    """Some shots of a point, a row each.
+    """Some shots of a point, as `replay` returns them. Each array has a row for each shot.
 
     Attributes:
         shots: int64. Their indices.
@@ -31,6 +31,13 @@ class Replay:
         discarded: bool (shots,). Whether postselection threw the shot away.
         model: The point's model, whose columns `faults` refers to.
         settings: The point's decoder. `Decoder(model, settings)` makes the same mistakes again.
+
+    Example:
+        >>> import numpy as np, shotmill
+        >>> model = shotmill.Model.from_matrices([[1]], 0.1, [[1]]).postselect([0])
+        >>> bits = np.array([[False], [True]])
+        >>> shotmill.Replay(np.arange(2), bits, bits, bits, model, shotmill.Relay()).discarded
+        array([False,  True])
     """
 
     shots: NDArray[np.int64]
@@ -53,8 +60,17 @@ def replay(
     Args:
         point: One point of a dataset, such as `ds.sel(p=0.003, decoder="relay")`.
         shots: Their indices. The default is the point's first failed shots.
-        model: The point's model, if its file is no longer where it was. It must be
-            postselected as the point's was.
+        model: The point's model. The default is the store's copy of it, so this is needed only
+            if the store has none and the problem's file has changed or gone.
+
+    Example:
+        >>> import shotmill
+        >>> code = shotmill.BuiltIn(code="repetition", distance=3, p=0.1)
+        >>> sweep = shotmill.Sweep(stop={"max_shots": 100}, problems=[code])
+        >>> ds = shotmill.collect(sweep, "replayed.zarr", backend="cpu", workers=1)
+        >>> failures = shotmill.replay(ds.sel(code="repetition", p=0.1))
+        >>> failures.events.shape == (ds.errors.item(), failures.model.num_detectors)
+        True
     """
     if point.id.size > 1 and point.superseded.ndim == 1 and not point.superseded.all():
         point = point.isel({point.superseded.dims[0]: point.superseded.values != 1})

@@ -8,13 +8,13 @@ import numpy as np
 FORMAT = 2
 FORMAT_KEY = "shotmill_format"
 CHECKSUM_KEY = "shotmill_checksum"
-STUDY_KEY = "shotmill_study"  # only a study's store has it
-HISTORY_KEY = "shotmill_history"  # and only a history of a study has this too
+STUDY_KEY = "shotmill_study"  # Only a study's store has this attribute.
+HISTORY_KEY = "shotmill_history"  # Only the history of a study has this one.
 
 
 @dataclass(frozen=True)
 class Label:
-    """A coordinate along `point`. `load` indexes all but those that only keep the books."""
+    """A coordinate along `point`. `load` puts it in the index that `.sel` uses if `indexed`."""
 
     name: str
     kind: Literal["text", "number", "integer", "flag", "number or text", "seed"]
@@ -23,7 +23,7 @@ class Label:
 
     @property
     def dtype(self) -> Any:
-        """In the store. Integers and flags are floats, so that they can be missing."""
+        """Its type in the store. Integers and flags are floats, so that they can be missing."""
         return {"text": str, "number or text": str, "seed": np.int64}.get(self.kind, np.float64)
 
     def stored(self, value: Any) -> Any:
@@ -61,7 +61,7 @@ LABELS = (
     Label("min_solutions", "integer", "how many it needs, to count as converged"),
     Label("sinter_decoder", "text", "sinter's name for a baseline"),
     Label("id", "text", "a hash of the model, the settings, the seed and the revision", False),
-    Label("request", "text", 'the same, with a precision that was "auto" left so', False),
+    Label("request", "text", 'the id from before a precision of "auto" was resolved', False),
     Label("model", "text", "a hash of the model", False),
     Label("settings", "text", "the decoder's settings in full, as JSON", False),
     Label("source", "text", "the problem, as JSON", False),
@@ -77,7 +77,7 @@ LABELS = (
 
 @dataclass(frozen=True)
 class Variable:
-    """The store keeps it as one counter, or as one for each index along `dimension`."""
+    """A count. The store keeps one counter for it, or one for each index along `dimension`."""
 
     name: str
     meaning: str

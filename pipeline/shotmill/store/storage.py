@@ -122,8 +122,8 @@ def read_dataset(folder: Path) -> xr.Dataset:
         files[f"{name}/{METADATA_FILE}"] = json.dumps(array).encode()
         for key in chunk_keys(array).values():
             if checked or (folder / name / key).exists():
-                content = read_compressed(folder / name / key, checked=checked)
-                files[f"{name}/{key}"] = compress(content) if checked else Zstd().encode(content)
+                read_compressed(folder / name / key, checked=checked)
+                files[f"{name}/{key}"] = read_file(folder / name / key)
     store = MemoryStore({key: Buffer.from_bytes(content) for key, content in files.items()})
     dataset: xr.Dataset = xr.open_zarr(store, consolidated=False, chunks=None).load()
     dataset.attrs.pop(FORMAT_KEY, None)

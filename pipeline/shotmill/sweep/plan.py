@@ -1,4 +1,4 @@
-"""From a sweep to its points. Whatever is wrong with it is found here, before any writing."""
+"""Expanding a sweep into its points. Mistakes in it are found here, before anything is written."""
 
 from __future__ import annotations
 
@@ -102,6 +102,7 @@ class Plan:
         return self._stored.count_replaced_by([point.labels for point in self.points])
 
     def job(self, point: Point) -> Job:
+        """What a worker needs to decode the point."""
         model = self._models[point.problem]
         if model.fingerprint != point.labels["model"]:
             raise ShotmillError(f"{point.problem.name} changed during the run. Run it again.")
@@ -141,7 +142,7 @@ class Plan:
             packages = json.dumps(code.versions, sort_keys=True)
         check_decodable(asked, model)
         request = point_id(fingerprints, asked, self.sweep.seed)
-        settings = self._resumed(request, model) or with_precision(asked, self.backend)
+        settings = self._stored_settings(request, model) or with_precision(asked, self.backend)
         settings = settings.model_copy(update={"name": asked.name})
         identity = point_id(fingerprints, settings, self.sweep.seed)
         labels = {
@@ -160,8 +161,8 @@ class Plan:
         }
         return Point(identity, problem, settings, labels, hard_shot_work(settings, model))
 
-    def _resumed(self, request: str, model: Model) -> Settings | Sinter | None:
-        """What "auto" came to when this point was begun, perhaps on another backend."""
+    def _stored_settings(self, request: str, model: Model) -> Settings | Sinter | None:
+        """The settings that a stored point began with, so that "auto" keeps its first precision."""
         if request not in self._requests:
             return None
         row, labels = self._requests[request], self._stored.labels

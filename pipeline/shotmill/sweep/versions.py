@@ -1,4 +1,4 @@
-"""The versions of the packages that bear on a result."""
+"""The versions of the packages that can affect a result."""
 
 import platform
 from contextlib import suppress
