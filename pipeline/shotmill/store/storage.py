@@ -40,8 +40,6 @@ COMPRESSORS = (
 
 _URL = re.compile(r"[A-Za-z][\w+.:-]+:/")  # One slash is enough, since `Path` drops the second.
 
-drafting = atomic_folder
-
 
 class DamagedStoreError(ShotmillError):
     """A file of a store is missing, cut short or corrupt. The message names it."""

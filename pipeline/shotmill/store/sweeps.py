@@ -239,7 +239,10 @@ class Store(Contents):
 
 @contextmanager
 def writing(path: FilePath, counters: int = 0) -> Iterator[Store]:
-    """Lock a store, making it first if need be. A damaged store is refused, and left as it is."""
+    """Lock a store, making it first if need be. A damaged store is refused, and left as it is.
+
+    `counters` is not needed, since a store makes room for counters as they are declared.
+    """
     unlocked = Store(path)
     if storage.is_vacant(path := unlocked.path):
         unlocked._create()
@@ -249,20 +252,8 @@ def writing(path: FilePath, counters: int = 0) -> Iterator[Store]:
         yield store
 
 
-def open_group(path: FilePath) -> Any:
-    import zarr
-
-    try:
-        return zarr.open_group(Path(path), mode="r")
-    except (OSError, ValueError):
-        raise ShotmillError(f"{path} is not a shotmill store") from None
-
-
 def holds_study(path: Path) -> bool:
     """Whether the store at `path` is a study's and not a sweep's. Anything else is an error."""
-    with suppress(OSError, ValueError, KeyError):  # until studies are written with checksums
-        if STUDY_KEY in json.loads((path / METADATA_FILE).read_bytes())["attributes"]:
-            return True
     with _advising_repair(path):
         if resembles_sweep(path):
             storage.read_file(path / METADATA_FILE)
