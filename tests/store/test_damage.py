@@ -8,8 +8,11 @@ from typer.testing import CliRunner
 
 from shotmill import ShotmillError, Sweep, load
 from shotmill.store.repair import repair
+from shotmill.store.studies import writing_study
 from shotmill.store.sweeps import Contents, writing
 from shotmill.sweep.plan import Plan
+from shotmill.timing.clocks import Sample
+from shotmill.timing.timer import Measurement
 from shotmill_flows.cli.repair import app
 from support import ROOT
 
@@ -121,6 +124,17 @@ def test_the_command_says_what_was_lost(store, tmp_path):
             repair(store, out)
     with pytest.raises(ShotmillError, match="does not exist"):
         repair(tmp_path / "absent", tmp_path / "d")
+
+
+def test_the_command_repairs_a_study_too(tmp_path):
+    sample = Sample(1, 1, 1)
+    with writing_study(store := tmp_path / "a", "naps") as study:
+        for name in "ab":
+            study.add(name, "", [{"size": 1}], [Measurement(sample, [sample] * 6)], "")
+    (chunk := store / "curve-00000" / "failure" / "c" / "0").unlink()
+    output = CliRunner().invoke(app, [str(store), "--out", f"{tmp_path}/b"]).output
+    assert output.startswith(f"Damaged: {chunk} is missing")
+    assert load(tmp_path / "b").curve.values.tolist() == ["b"]
 
 
 def test_format_1_notices_any_file_that_is_missing_or_cut_short(old_store):

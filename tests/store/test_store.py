@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 import xarray as xr
+import zarr
 
 from shotmill import ShotmillError, load
+from shotmill.problems.problem import problem_from_json
 from shotmill.store import storage
 from shotmill.store.sweeps import Contents, writing
 from support import ROOT
@@ -125,6 +127,16 @@ def test_format_1_is_read_without_being_altered(old_store):
     assert dataset.sel(problem="memory").errors.values.tolist() == [94, 94, 81, 94, 94]
     assert dataset.superseded.values.tolist() == [True] * 5 + [False] * 15
     assert dataset.errors[:5].values.tolist() == [250, 250, 249, 250, 250]
+
+
+def test_the_problems_of_older_releases_are_read_in_todays_words(old_store):
+    source, problem = (zarr.open_array(old_store / name) for name in ("source", "problem"))
+    source[0] = '{"path":"/data/a.stim","name":"a"}'
+    source[1] = '{"path":"/data/b.stim","stem":"b","p":0.1,"noise":"uniform"}'
+    problem[:2] = ["a", "b uniform p=0.1"]
+    dataset = load(old_store).isel(point=[0, 1])
+    names = [problem_from_json(text).name for text in dataset.source.values]
+    assert names == dataset.problem.values.tolist() == ["a", "b uniform_depolarizing p=0.1"]
 
 
 def test_the_migration_is_safe_at_every_step(old_store, tmp_path, monkeypatch):
