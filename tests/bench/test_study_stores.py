@@ -64,7 +64,7 @@ def test_released_stores_open_unaltered_and_gain_runs(released, tmp_path):
 
 def test_a_curve_missing_from_a_released_store_is_noticed(released, tmp_path):
     shutil.rmtree(tmp_path / "study.zarr" / "curve-00000")
-    with pytest.raises(ShotmillError, match=r"curve-00000/zarr\.json is missing"):
+    with pytest.raises(ShotmillError, match=r"curve-00000/zarr\.json is missing.*shotmill repair"):
         load(tmp_path / "study.zarr")
 
 

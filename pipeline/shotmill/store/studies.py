@@ -10,6 +10,7 @@ it, so a crash loses at most the curve that was being added, and a missing folde
 
 from __future__ import annotations
 
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -127,10 +128,11 @@ def load_study(path: FilePath) -> xr.Dataset:
     A history gives all of its runs, along the dimension `time`.
     """
     attrs = _attributes(path := storage.store_path(path))
-    if HISTORY_KEY in attrs:
-        labels, dataset = _history(path)
-    else:
-        attrs, labels, dataset = _latest_run(path)
+    with _advising_repair(path):
+        if HISTORY_KEY in attrs:
+            labels, dataset = _history(path)
+        else:
+            attrs, labels, dataset = _latest_run(path)
     index = xr.Coordinates.from_pandas_multiindex(pd.MultiIndex.from_frame(labels), "case")
     return dataset.assign_coords(index).assign_attrs(attrs)
 
@@ -178,11 +180,23 @@ def _holding(path: Path, study: str, *, history: bool) -> Iterator[None]:
             f"{path} holds {what if held else 'a sweep'}. Choose another store for {study}."
         )
     with storage.locked(path, path / ".lock"):
-        for run in (path, *runs_in_history(path)):
-            for folder in _curve_folders(run, _attributes(_listed(run))):
-                check_curve(folder)
+        with _advising_repair(path):
+            for run in (path, *runs_in_history(path)):
+                for folder in _curve_folders(run, _attributes(_listed(run))):
+                    check_curve(folder)
         remove_drafts(path)
         yield
+
+
+@contextmanager
+def _advising_repair(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except storage.DamagedStoreError as error:
+        raise storage.DamagedStoreError(
+            f"{error}. To copy the undamaged curves to a new store, run: "
+            f"shotmill repair {shlex.quote(str(path))} --out NEW"
+        ) from None
 
 
 def _attributes(path: Path) -> Attributes:
