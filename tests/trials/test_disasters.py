@@ -9,7 +9,7 @@ import time
 import pytest
 import xarray as xr
 
-from commands import Command, Lab, shots_in, wait_until
+from commands import Command, Lab, behind_tls, shots_in, wait_until
 from shotmill import Sweep, collect, load
 from shotmill.cluster.certificates import make_certificates
 from support import counts_of
@@ -95,6 +95,39 @@ def test_serve_outlives_its_server_and_its_schedule_outlives_serve(tmp_path):
         nights = wait_until(lambda: lab.runs("nightly", "SCHEDULED"), pause=1)
         assert {night["expected_start_time"][11:16] for night in nights} == {"08:00"}
     assert_as_undisturbed(tmp_path, store)
+
+
+def test_serve_joins_a_server_with_a_private_ca_and_keeps_the_uis_edits(tmp_path):
+    write_spec(tmp_path, 1000)
+    (tmp_path / "nightly.toml").write_text(
+        'cron = "0 3 * * *"\ntimezone = "UTC"\nhours = 1\nsweeps = "sweep.toml"'
+    )
+    sweep = Sweep.from_file(tmp_path / "sweep.toml").model_dump()
+    options = "--name", "joined", "--results", "joined", "--nightly", "nightly.toml"
+    options += "--backend", "cpu", "--workers", "1"
+    with Lab(tmp_path, "--workers", "0") as lab, behind_tls(lab.url, tmp_path) as (api, ca):
+        code, output = Command(tmp_path, "serve", *options, env={"PREFECT_API_URL": api}).wait()
+        assert (code, "SSL_CERT_FILE" in output, "Traceback" in output) == (1, True, False), output
+
+        env = {"PREFECT_API_URL": api, "PREFECT_API_SSL_CERT_FILE": str(ca)}
+        with Command(tmp_path, "serve", *options, env=env) as joined:
+            joined.expect("Serving")
+            nightly = lab.deployment("nightly", "joined")
+            path = f"/deployments/{nightly['id']}/schedules/{nightly['schedules'][0]['id']}"
+            lab.request("PATCH", path, {"schedule": {"cron": "0 4 * * *"}, "active": False})
+            path = f"/deployments/{lab.deployment('sweep', 'joined')['id']}"
+            lab.request("PATCH", path, {"parameters": {"sweep": sweep}, "concurrency_limit": 1})
+            code, output = joined.interrupt(signal.SIGTERM)
+            assert (code, "Warning" in output, "Traceback" in output) == (0, False, False), output
+        with Command(tmp_path, "serve", *options, env=env) as joined:
+            joined.expect(r"(?s)The UI stands.*Nightly +0 4 \* \* \* \(UTC, paused\).*Serving")
+            runs = [
+                lab.request("POST", f"{path}/create_flow_run", {"parameters": {"out": out}})["id"]
+                for out in "ab"
+            ]
+            first, second = sorted(map(lab.ended, runs), key=lambda run: run["start_time"])
+    assert first["end_time"] < second["start_time"]
+    assert [shots_in(tmp_path / f"joined/{out}.zarr") for out in "ab"] == [1000, 1000]
 
 
 @as_root
