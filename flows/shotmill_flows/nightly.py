@@ -13,7 +13,6 @@ from prefect.runtime import flow_run
 
 from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.cluster.pool import Stopped
-from shotmill.decoding.devices import BackendChoice
 from shotmill.errors import ShotmillError, located
 from shotmill.nightly.budget import share_time
 from shotmill.nightly.regressions import add_night, check_history, run_check
@@ -30,31 +29,21 @@ def _name_run() -> str:
 
 
 @flow(name="nightly", flow_run_name=_name_run, persist_result=False)
-def nightly_flow(
-    spec: str,
-    out: str,
-    backend: BackendChoice = "auto",
-    workers: int | None = None,
-    scheduler: str | None = None,
-    certs: str | None = None,
-    session: Session | None = None,
-) -> Any:
+def nightly_flow(spec: str, out: str, session: Session | None = None) -> Any:
     """Run a nightly spec's checks, then its studies, and then its sweeps until its time is up.
 
-    A part that fails does not stop the others. The other options are as for `sweep_flow`.
+    A part that fails does not stop the others.
 
     Args:
         spec: The nightly job's TOML file.
         out: The folder of its stores.
+        session: The workers. By default, one is started for each GPU or core.
     """
-
-    def work(session: Session) -> None:
-        _run_night(Nightly.from_file(spec), store_path(out), session)
-
-    return in_session(work, session, backend, workers, scheduler, certs)
+    return in_session(partial(_run_night, spec, store_path(out)), session)
 
 
-def _run_night(spec: Nightly, folder: Path, session: Session) -> None:
+def _run_night(spec_file: str, folder: Path, session: Session) -> None:
+    spec = Nightly.from_file(spec_file)
     budget, pool = 3600 * spec.hours, session.pool
     deadline, failures = time.monotonic() + budget, []
     runs: list[Run] = []

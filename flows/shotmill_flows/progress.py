@@ -33,7 +33,7 @@ def showing_progress(run: Run, console: Console) -> AbstractContextManager[Any]:
 def logging_progress(
     runs: Sequence[Run], write: Callable[[str], object]
 ) -> AbstractContextManager[None]:
-    """A line for each point that has had shots since the last ones, or else for the next point."""
+    """Every 10 s, write a line for each point that has gained shots, or else for the next one."""
     logged: dict[tuple[int, str], int] = {}
 
     def log() -> None:

@@ -8,7 +8,7 @@ from contextvars import copy_context
 
 @contextmanager
 def repeating(action: Callable[[], object], seconds: float) -> Iterator[None]:
-    """On a thread of its own, for as long as the block lasts."""
+    """Call `action` at this interval, on a thread of its own, for as long as the block lasts."""
     ended = threading.Event()
 
     def repeat() -> None:

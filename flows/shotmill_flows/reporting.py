@@ -34,17 +34,17 @@ from shotmill_flows.session import log
 _PROGRESS_SECONDS = 2
 _MOST_ROWS = 1000
 
-_drawing = threading.Lock()  # served runs are threads, which Matplotlib's caches cannot bear
+_drawing = threading.Lock()  # Served runs are threads, and Matplotlib is not thread-safe.
 
 
 @contextmanager
 def reporting_progress(runs: Sequence[Run], share_done: Callable[[], float]) -> Iterator[None]:
-    """A server that is down costs the report, and not the run."""
+    """Keep a progress bar and the log up to date. If the server is down, the run goes on."""
     bar = cache(lambda: create_progress_artifact(0, description="Progress"))
 
     def update() -> None:
         with suppress(httpx.HTTPError):
-            update_progress_artifact(cast(UUID, bar()), 100 * min(1, share_done()))
+            update_progress_artifact(cast(UUID, bar()), round(100 * min(1, share_done()), 1))
 
     with repeating(update, _PROGRESS_SECONDS), logging_progress(runs, log):
         yield

@@ -52,7 +52,8 @@ def _add_study(name: StudyName) -> None:
         drawn = plot_study(load(out))
         if figure:
             write_figure(drawn, figure, dpi=100)
-        figure = figure or write_beside(store_path(out), drawn)
+        else:
+            figure = write_beside(store_path(out), drawn)
         PlainConsole(stderr=True).out(f"Stored in {out}, and drawn in {figure}")
 
 

@@ -68,7 +68,7 @@ def decode_file(
     *,
     appended: bool,
 ) -> Summary:
-    """A path that is None stands for standard input or output."""
+    """Decode every shot of `source` into `target`. None stands for standard input or output."""
     model, summary = decoder.model, Summary()
     reader = ShotFormat(source_format, model.num_detectors, model.num_observables * appended)
     writer = ShotFormat(target_format, 0, model.num_observables)

@@ -17,7 +17,7 @@ Backend = Annotated[
     Literal["auto", "cpu", "gpu"], typer.Option(help="Where to run. Auto prefers GPUs.")
 ]
 Workers = Annotated[
-    int | None, typer.Option(help="Processes to start. The default is one a GPU or core.")
+    int | None, typer.Option(help="Processes to start. The default is one for each GPU or core.")
 ]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")
@@ -40,5 +40,5 @@ def path_option(*names: str, help: str, metavar: str = "FILE") -> Any:
 
 
 def output() -> Console:
-    """Standard output. Only a terminal has its lines wrapped."""
+    """A console on standard output. Its lines are wrapped only on a terminal."""
     return PlainConsole(width=None if sys.stdout.isatty() else _UNWRAPPED_WIDTH)

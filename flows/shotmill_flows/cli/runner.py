@@ -6,7 +6,7 @@ The workers and Prefect's server start side by side, and the work begins as soon
 import os
 import secrets
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from contextvars import copy_context
 from inspect import signature
 from pkgutil import resolve_name
@@ -60,36 +60,25 @@ def run_job(job: Job, *options: Any, prefect: bool) -> Any:
                     pool.stopping.wait(_POLL_SECONDS)
                 if not flow:
                     return job.finish(work)
-                if server:
-                    stack.enter_context(server.in_use())
-                return _run_flow(flow, job.arguments(work), options, work, pool, bool(server))
+                from shotmill_flows.prefect_internals import run_flow
+                from shotmill_flows.session import Session
+
+                stack.enter_context(server.in_use() if server else nullcontext())
+                session = Session(pool, arguments := job.arguments(work), work)
+                parameters = signature(flow.fn).bind(*arguments, *options, session).arguments
+                # On the main thread, Prefect would take SIGTERM for itself, as a crash.
+                thread = stack.enter_context(ThreadPoolExecutor(1))
+                state = thread.submit(copy_context().run, run_flow, flow, parameters).result()
+                if server and (identity := state.state_details.flow_run_id):
+                    await_task_runs(identity, session.task_runs)
+                if state.is_cancelled():
+                    raise Stopped
+                return state.result()
+    except httpx.HTTPError as error:
+        raise ShotmillError(f"Prefect's server was lost ({error!r}). {job.farewell}") from None
     except (Stopped, RuntimeError) as error:
         # SIGTERM to the whole process group also kills any worker that is still starting.
         if isinstance(error, RuntimeError) and not pool.stopping.is_set():
             raise
         console.out(job.farewell)
         raise typer.Exit(INTERRUPTED) from None
-
-
-def _run_flow(
-    flow: Any, arguments: Any, options: Any, work: Any, pool: WorkerPool, own_server: bool
-) -> Any:
-    from shotmill_flows.prefect_internals import run_flow
-    from shotmill_flows.session import Session
-
-    session = Session(pool, arguments, work)
-    parameters = signature(flow.fn).bind(*arguments, *options, session).arguments
-    try:
-        # On the main thread, Prefect would take SIGTERM for itself and call the run crashed.
-        with ThreadPoolExecutor(1) as thread:
-            state = thread.submit(copy_context().run, run_flow, flow, parameters).result()
-    except httpx.HTTPError as error:
-        raise ShotmillError(
-            f"Prefect's server was lost ({error!r}). What was finished is stored, and the same "
-            "command resumes."
-        ) from None
-    if own_server and (identity := state.state_details.flow_run_id):
-        await_task_runs(identity, session.task_runs)
-    if state.is_cancelled():
-        raise Stopped
-    return state.result()

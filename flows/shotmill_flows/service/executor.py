@@ -1,4 +1,4 @@
-"""Starting and cancelling the deployments' runs, on threads of this process.
+"""Starting the deployments' runs, on threads of this process.
 
 Prefect's own runner starts a process for each run, which takes seconds to import its libraries,
 and runs whatever command, environment and pull steps the API holds for it. This one takes nothing
@@ -6,13 +6,13 @@ from the API but a run's parameters.
 """
 
 import logging
-import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
+from threading import Thread
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -44,7 +44,7 @@ _UNDER_WAY = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
 
 class _Started(NamedTuple):
     run: FlowRun
-    thread: threading.Thread
+    thread: Thread
     pool: WorkerPool
 
 
@@ -53,6 +53,8 @@ def _schedule_of(run: FlowRun) -> UUID | None:
 
 
 class Executor:
+    """Runs the deployments' runs as they fall due. Call `poll` often, and `stop` at the end."""
+
     def __init__(
         self,
         client: SyncPrefectClient,
@@ -126,29 +128,26 @@ class Executor:
         return self._deployments[run.deployment_id]
 
     def _read(self, **conditions: Any) -> list[FlowRun]:
-        runs: list[FlowRun] = []
-        ours = DeploymentFilter.model_validate({"id": {"any_": list(self._deployments)}})
-        while True:
-            runs += (
-                page := self._client.read_flow_runs(
-                    deployment_filter=ours,
-                    flow_run_filter=FlowRunFilter.model_validate(conditions),
-                    sort=FlowRunSort.EXPECTED_START_TIME_ASC,
-                    limit=_PAGE_RUNS,
-                    offset=len(runs),
-                )
-            )
-            if len(page) < _PAGE_RUNS:
-                return runs
+        read = partial(
+            self._client.read_flow_runs,
+            deployment_filter=DeploymentFilter.model_validate(
+                {"id": {"any_": [*self._deployments]}}
+            ),
+            flow_run_filter=FlowRunFilter.model_validate(conditions),
+            sort=FlowRunSort.EXPECTED_START_TIME_ASC,
+            limit=_PAGE_RUNS,
+        )
+        runs = page = read()
+        while len(page) == _PAGE_RUNS:
+            runs = runs + (page := read(offset=len(runs)))
+        return runs
 
     def _start(self, run: FlowRun) -> None:
         if not self._set(run, Pending()):
             return
         run, pool = self._client.read_flow_run(run.id), self._new_pool()
         pool.notify = partial(log, level=logging.WARNING)
-        thread = threading.Thread(
-            target=copy_context().run, args=(self._execute, run, pool), daemon=True
-        )
+        thread = Thread(target=copy_context().run, args=(self._execute, run, pool), daemon=True)
         self._started[run.id] = _Started(run, thread, pool)
         thread.start()
 
@@ -157,8 +156,8 @@ class Executor:
         try:
             due = run.expected_start_time or datetime.now(UTC)
             arguments = form.model_validate(run.parameters).arguments(self._folders, due)
-            # The form has checked them. Prefect would also load any block that they refer to.
             with pool:
+                # The form has checked them. Prefect would also load any block that they name.
                 flow = flow.with_options(validate_parameters=False)
                 run_flow(flow, arguments | {"session": Session(pool)}, run)
         except Exception as error:

@@ -20,21 +20,21 @@ class Folders:
     nightly_spec: Path | None = None
 
     def sweep(self, sweep: Sweep) -> Sweep:
-        """The sweep with its files found, unless it reaches outside or names code to run."""
+        """Find the sweep's files. A sweep that reaches outside, or names code, is refused."""
         for index, decoder in enumerate(sweep.decoders):
             if isinstance(decoder, Sinter) and decoder.module_function:
                 raise ShotmillError(
                     f"decoders[{index}].module_function names code to import, which a served run "
                     "may not do. Use `shotmill run` for that."
                 )
-        # Before patterns are expanded, so that nothing is learnt of what lies outside; and after,
-        # for the links that they match.
+        # The first check keeps a pattern from revealing what lies outside. The second catches the
+        # links that a pattern matches.
         self._check_inputs(sweep)
         self._check_inputs(found := sweep.within(self.inputs))
         return found
 
     def store(self, name: str) -> Path:
-        """A store's path. Its suffix keeps one store from being made inside another."""
+        """The path of the store of this name, which ends in `.zarr` and is in no other store."""
         with located("out"):
             if "://" in name:
                 raise ShotmillError(f"{name!r} is a URL. Name a store in the results folder.")

@@ -47,7 +47,7 @@ class Service:
 
 
 def serve(service: Service, log: Console) -> None:
-    """Until KeyboardInterrupt."""
+    """Start the service, and keep it going until `KeyboardInterrupt` is raised."""
     joined, password = configured_server(), get_current_settings().server.api.auth_string
     _check(service, needs_password=not joined and not (password and password.get_secret_value()))
     nightly = read_schedule(service.nightly) if service.nightly else None
@@ -74,9 +74,8 @@ def serve(service: Service, log: Console) -> None:
             if verdict := reconcile_schedule(client, read(), service.nightly):
                 log.out(verdict)
             schedule = describe_schedules(read())
-        executor = Executor(
-            client, deployments, folders, lambda: WorkerPool(backend, None, scheduler, certs)
-        )
+        new_pool = partial(WorkerPool, backend, None, scheduler, certs)
+        executor = Executor(client, deployments, folders, new_pool)
         stack.callback(executor.stop)
 
         api = str(client.api_url).rstrip("/")
@@ -99,7 +98,7 @@ def serve(service: Service, log: Console) -> None:
                 answering = True
             except httpx.HTTPError as error:
                 if answering:
-                    log.out(f"Prefect's server does not answer, and is awaited: {error!r}")
+                    log.out(f"Prefect's server does not answer ({error!r}). Waiting for it.")
                 answering = False
             time.sleep(_POLL_SECONDS)
 
@@ -128,7 +127,7 @@ def _cluster(service: Service, stack: ExitStack) -> tuple[str, Path | None, Back
         backend = local_backend(backend, workers)
     if not certs:
         make_certificates(certs := Path(stack.enter_context(tempfile.TemporaryDirectory())))
-    port = service.scheduler_port if service.certs else 0  # else nobody could join it
+    port = service.scheduler_port if service.certs else 0  # Without the key, no host can join.
     kind: BackendName = "gpu" if backend == "gpu" else "cpu"
     cluster = stack.enter_context(
         local_cluster(kind, workers, host=service.host, port=port, certs=certs)

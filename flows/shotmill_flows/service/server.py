@@ -33,15 +33,15 @@ _WATCH_SECONDS = 1
 
 
 class PrefectServer:
-    """Starts loading when it is made, starts again if it dies, and stops when its block ends.
+    """A server that begins to load when it is made, and stops when its `with` block ends.
 
-    Given an `address`, it has the UI and runs schedules. Without, it only records runs.
+    Given an `address`, it has the UI and runs schedules. Without one, it only records runs.
     """
 
     def __init__(self, password: str | None, address: tuple[str, int] | None = None) -> None:
         self._password, self._whole = password, address is not None
         host, port = address or ("127.0.0.1", 0)
-        try:  # held here, so that callers only wait while the server starts again
+        try:  # This process holds the socket, so callers wait, and do not fail, during a restart.
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             self._listener = socket.create_server((host, port), family=family)
         except (OSError, OverflowError) as error:
@@ -64,7 +64,7 @@ class PrefectServer:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Wait until the server is up, and point Prefect at it."""
+        """Wait until the server is up, point Prefect at it, and restart it whenever it dies."""
         from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
         from shotmill_flows.prefect_internals import send_events_and_logs
@@ -73,7 +73,7 @@ class PrefectServer:
         settings = {PREFECT_API_URL: self.url, PREFECT_API_AUTH_STRING: self._password}
         with (
             temporary_settings({key: value for key, value in settings.items() if value}),
-            repeating(self._revive, _WATCH_SECONDS),
+            repeating(self._restart_if_dead, _WATCH_SECONDS),
         ):
             try:
                 yield
@@ -81,10 +81,10 @@ class PrefectServer:
                 send_events_and_logs(_STOP_SECONDS)
 
     def has_started(self) -> bool:
-        """Or has failed to. Either way, `in_use` will not wait."""
+        """Whether the server is up or has failed, so that `in_use` will not wait."""
         return bool(select.select([cast(Any, self._process.stdout)], [], [], 0)[0])
 
-    def _revive(self) -> None:
+    def _restart_if_dead(self) -> None:
         if self._process.poll() is not None:
             print("Prefect's server died, and is being started again.", file=sys.stderr)
             self._process.communicate()
@@ -139,7 +139,10 @@ def configured_server() -> str | None:
 
 
 def await_task_runs(flow_run: UUID, count: int) -> None:
-    """A server records task runs some time after it hears of them, and forgets them if stopped."""
+    """Wait until the server has recorded the end of `count` task runs.
+
+    It records them some time after it hears of them, and forgets them if it is stopped sooner.
+    """
     from prefect.client.orchestration import get_client
 
     ended = {"state": {"type": {"any_": ["COMPLETED", "CANCELLED", "FAILED"]}}}
@@ -148,12 +151,8 @@ def await_task_runs(flow_run: UUID, count: int) -> None:
     with get_client(sync_client=True) as client:
         while recorded < count and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-            before, recorded = (
-                recorded,
-                client.request("POST", "/task_runs/count", json=query).json(),
-            )
-            if recorded > before:
-                deadline = time.monotonic() + _STOP_SECONDS
+            if (found := client.request("POST", "/task_runs/count", json=query).json()) > recorded:
+                recorded, deadline = found, time.monotonic() + _STOP_SECONDS
 
 
 def is_loopback(host: str) -> bool:
@@ -172,8 +171,11 @@ def _bypass_proxy(host: str) -> None:
 
 
 def _for_own_pages_only(app: ASGIApp, *, has_password: bool) -> ASGIApp:
-    """Refuse what a page from another origin sends. Without a password, also refuse any name but
-    loopback's, or such a page could have its own name point here, and pass as ours."""
+    """Refuse what a page from another origin sends.
+
+    Without a password, also refuse any host name but loopback's. Otherwise such a page could point
+    its own name at this machine, and pass as one of ours.
+    """
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
