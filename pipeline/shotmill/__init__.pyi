@@ -20,10 +20,14 @@ from .decoding.decoder import DecodeResult as DecodeResult
 from .decoding.default import default_decoder as default_decoder
 from .decoding.settings import Auto as Auto
 from .decoding.settings import Cascade as Cascade
+from .decoding.settings import Ensemble as Ensemble
+from .decoding.settings import Lookup as Lookup
 from .decoding.settings import MinSum as MinSum
+from .decoding.settings import Parts as Parts
 from .decoding.settings import Relay as Relay
 from .decoding.settings import Sinter as Sinter
 from .decoding.settings import SumProduct as SumProduct
+from .decoding.settings import Table as Table
 from .errors import ShotmillError as ShotmillError
 from .formats.matrix_files import read_matrix as read_matrix
 from .problems.codes import bicycle_circuit as bicycle_circuit
@@ -41,6 +45,7 @@ from .sampling.for_sinter import SinterSampler as SinterSampler
 from .sampling.for_sinter import sinter_decoders as sinter_decoders
 from .sampling.replay import Replay as Replay
 from .sampling.replay import replay as replay
+from .store.repair import repair as repair
 from .sweep.run import collect as collect
 from .sweep.search import Tuned as Tuned
 from .sweep.search import tune as tune

@@ -1,5 +1,7 @@
 """Sparse matrices over GF(2), with a column for each fault."""
 
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -116,3 +118,27 @@ def _sort_columns(matrix: BitMatrix) -> tuple[NDArray[np.int64], NDArray[np.bool
         alone = np.append(True, differs) & np.append(differs, True)
         tied = tied[~alone & (keys % (1 << row_bits) > 0)]  # 0 marks the end of a column
     return order, is_first
+
+
+def row_supports(matrix: BitMatrix) -> Iterator[list[int]]:
+    rows = matrix.tocsr()
+    return (rows.indices[start:stop].tolist() for start, stop in pairwise(rows.indptr))
+
+
+def rows_as_integers(matrix: BitMatrix) -> Iterator[int]:
+    """Each row as an integer, which Python adds a word at a time, skipping leading zeros."""
+    return (sum(1 << column for column in columns) for columns in row_supports(matrix))
+
+
+def eliminate(vectors: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """Gaussian elimination. For each vector, yield what is left once earlier vectors have cleared
+    its top bit for as long as they can, and a mask of the vectors that add up to that."""
+    reduced: dict[int, tuple[int, int]] = {}  # by top bit
+    for index, vector in enumerate(vectors):
+        parts = 1 << index
+        while (top := vector.bit_length()) in reduced:
+            other, others_parts = reduced[top]
+            vector, parts = vector ^ other, parts ^ others_parts
+        if vector:
+            reduced[top] = vector, parts
+        yield vector, parts

@@ -40,10 +40,47 @@ def test_a_cascade_hands_on_only_what_is_unconverged(model, events, backend):
     np.testing.assert_array_equal(result.iterations, totals[picked])
 
 
-def test_a_cascade_over_different_detectors_has_no_corrections(model, events):
-    decoder = Decoder(model, Cascade(stages=[MinSum(detectors="basis"), MinSum()]))
-    with pytest.raises(ShotmillError, match="different detectors"):
-        decoder.decode(events, corrections=True)
+@pytest.mark.parametrize("detectors", ["basis", "correlated"])
+def test_a_cascade_over_different_detectors_corrects_them_all(detectors, model, events, backend):
+    stages = [MinSum(max_iterations=3, detectors=detectors), MinSum(osd_order=0)]
+    decoder = Decoder(model, Cascade(stages=stages), backend=backend)
+    plain, found = decoder.decode(events), decoder.decode(events, corrections=True)
+    assert set(found.stage) == {0, 1}
+    np.testing.assert_array_equal(found.observables, plain.observables)
+    np.testing.assert_array_equal(syndromes_of(model.checks, found.corrections), events)
+    flips = syndromes_of(model.observables, found.corrections)
+    np.testing.assert_array_equal(flips, plain.observables)
+
+
+def test_a_solution_outlasts_a_later_stage_that_finds_none(model, events, backend):
+    short = {"detectors": "basis", "legs": 2, "solutions": 3}
+    stages = [Relay(**short, min_solutions=3), MinSum(detectors="basis", max_iterations=1)]
+    first, both = (
+        Decoder(model, settings, backend=backend).decode(events)
+        for settings in (Relay(**short), Cascade(stages=stages))
+    )
+    outlasting = first.converged & ~both.converged
+    assert outlasting.sum() > 10
+    np.testing.assert_array_equal(both.observables[outlasting], first.observables[outlasting])
+
+
+def test_a_doubtful_shot_goes_on_though_it_has_converged(model, events, backend):
+    quick = MinSum(detectors="basis", max_iterations=20)
+    alone = Decoder(model, quick, backend=backend).decode(events)
+    least = float(np.median(alone.confidence[alone.converged]))
+    stages = [quick.model_copy(update={"min_confidence": least}), Relay(detectors="basis")]
+    both = Decoder(model, Cascade(stages=stages), backend=backend).decode(events)
+    np.testing.assert_array_equal(both.stage, alone.confidence < least)
+    assert (both.stage & alone.converged).any()
+
+
+@pytest.mark.parametrize("osd_order", [None, 0, 5])
+@pytest.mark.parametrize("solutions", [1, 3])
+def test_the_weight_is_that_of_the_corrections(solutions, osd_order, model, events, backend):
+    settings = Relay(first_iterations=5, legs=3, solutions=solutions, osd_order=osd_order)
+    found = Decoder(model, settings, backend=backend).decode(events, corrections=True)
+    weights = np.where(found.converged, found.corrections @ np.log(1 / model.priors - 1), np.inf)
+    np.testing.assert_allclose(found.weight, weights, atol=1e-4)
 
 
 def test_basis_corrections_are_faults_of_the_basis_model(model, events, backend):

@@ -9,10 +9,11 @@ from scipy.special import expit
 
 from shotmill import Auto, Decoder, MinSum, Model, Relay, SumProduct, default_decoder
 from shotmill.decoding import bits
-from shotmill.decoding.chain import Recipe
 from shotmill.decoding.devices import open_backend, with_precision
+from shotmill.decoding.stages.propagation import Disturbance, PriorMaker
+from shotmill.decoding.views import Views
 from shotmill.sampling.experiment import Experiment, Job
-from support import built_in, dem_model, significantly_worse, stim_shots, syndromes_of
+from support import built_in, significantly_worse, stim_shots, syndromes_of
 
 
 def failures(model, settings, backend, shots):
@@ -34,8 +35,9 @@ def test_a_fault_found_in_the_other_basis_raises_its_partner():
         DETECTOR rec[-1]
         OBSERVABLE_INCLUDE(0) rec[-1]
     """)
-    links = Recipe.of(Model.from_circuit(circuit), Relay(detectors="correlated")).links
-    priors = links.weigher(np, "float64")(bits.pack(np.array([[False], [True]])))
+    links = Views(Model.from_circuit(circuit)).links("basis")
+    other = bits.pack(np.array([[False], [True]]))
+    priors = PriorMaker(links, "float64", open_backend("cpu"))(other, other[:, :0], Disturbance())
     np.testing.assert_allclose(expit(priors).ravel(), [0.0021, 0.25], rtol=0.02)
 
 
@@ -83,22 +85,6 @@ def test_the_default_is_no_worse_than_relay_5_or_osd(backend):
     assert ours.sum() > 200
     for theirs in (Relay(solutions=5), MinSum(max_iterations=80, osd_order=10)):
         assert not significantly_worse(ours, failures(model, theirs, backend, 4000))
-
-
-@pytest.mark.parametrize(
-    ("model", "detectors"),
-    [
-        (lambda: dem_model("error(0.1) D0 L0"), ["all"] * 3),
-        (lambda: built_in("surface", 0.01, distance=3), ["all", "all", "correlated"]),
-        (lambda: built_in("bb72", 0.003), ["correlated"] * 3),
-        (lambda: built_in("bb144", 0.003, rounds=3), ["basis", *["correlated"] * 3]),
-    ],
-    ids=["dem", "small", "narrow", "wide"],
-)
-def test_the_default_suits_the_model(model, detectors):
-    stages = default_decoder(model()).stages
-    assert [stage.detectors for stage in stages] == detectors
-    assert stages[-1].osd_order
 
 
 def test_the_defaults_corrections_are_in_the_models_own_columns(backend):

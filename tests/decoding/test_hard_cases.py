@@ -5,8 +5,8 @@ import pytest
 import stim
 
 from shotmill import Decoder, MinSum, Model, Relay, ShotmillError, SumProduct
-from shotmill.decoding.chain import Recipe
 from shotmill.decoding.devices import open_backend, with_precision
+from shotmill.decoding.recipe import Recipe
 from shotmill.sampling import tally
 from shotmill.sampling.experiment import Experiment, Job
 from shotmill.sampling.shots import shot_source
@@ -115,7 +115,7 @@ def test_a_shot_does_not_depend_on_its_neighbours(backend):
     decoder = Decoder(model, Relay(solutions=2, legs=5), backend=backend)
     whole = decoder.decode(events)
     for part in (slice(None, None, -1), slice(1000), slice(1000, None), slice(0)):
-        expected = type(whole)(*(field[part] for field in list(vars(whole).values())[:4]))
+        expected = type(whole)(*(x if x is None else x[part] for x in vars(whole).values()))
         assert_same_answers(decoder.decode(events[part]), expected)
 
 

@@ -85,7 +85,7 @@ def test_short_decodes_agree_with_relay_bp(model, first, length, solutions, reco
     settings = Relay(
         first_iterations=first, leg_iterations=length, legs=30, solutions=solutions, **EXACT
     )
-    graph, gammas = Graph.of(model, "all"), np.empty((settings.legs + 1, model.num_faults))
+    graph, gammas = Graph.of(model), np.empty((settings.legs + 1, model.num_faults))
     for leg, row in enumerate(gammas):
         row[graph.faults] = [
             memory_strength(Schedule.of(settings), leg, v) for v in range(len(row))

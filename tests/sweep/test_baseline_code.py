@@ -5,7 +5,7 @@ from importlib.metadata import version
 import pytest
 
 from shotmill import Sinter, collect
-from shotmill.decoding.stages.baseline_code import code_fingerprint, find_code
+from shotmill.decoding.stages.baseline_code import find_code
 from shotmill.store.sweeps import Contents
 from shotmill.sweep.plan import Plan
 from support import small_sweep
@@ -49,9 +49,9 @@ def lab(tmp_path, monkeypatch):
 def test_the_fingerprint_follows_what_the_module_uses_and_nothing_else(lab):
     counted = set()
     for name in FILES:
-        before = code_fingerprint(MINE)
+        before = find_code(MINE).fingerprint
         (lab / name).write_text(FILES[name].replace("Version: 1", "Version: 2") + "\n")
-        if code_fingerprint(MINE) != before:
+        if find_code(MINE).fingerprint != before:
             counted.add(name)
     ignored = {"lab_decoders/unused.py", "lab_released.py", "lab_released-1.dist-info/RECORD"}
     assert counted == FILES.keys() - ignored
@@ -59,10 +59,10 @@ def test_the_fingerprint_follows_what_the_module_uses_and_nothing_else(lab):
 
 
 def test_the_fingerprint_is_the_same_in_another_folder_and_after_importing(lab, monkeypatch):
-    before = code_fingerprint(MINE)
+    before = find_code(MINE).fingerprint
     monkeypatch.syspath_prepend(shutil.move(lab, lab.with_name("elsewhere")))
     __import__("lab_decoders.unused")
-    assert code_fingerprint(MINE) == before
+    assert find_code(MINE).fingerprint == before
 
 
 def test_the_packages_behind_a_decoder_are_found(lab):

@@ -27,7 +27,7 @@ def test_a_cuda_fault_fails_only_its_own_case(tmp_path):
 
 
 def test_tuning_is_kept_and_changes_no_answer(tmp_path, monkeypatch):
-    from shotmill.decoding.gpu import tuning
+    from shotmill.decoding.gpu import shapes
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     model = built_in("surface", 0.01, distance=3)
@@ -37,7 +37,7 @@ def test_tuning_is_kept_and_changes_no_answer(tmp_path, monkeypatch):
     assert_same_answers(decoder.decode(events), expected)
 
     (kept,) = tmp_path.rglob("*.json")
-    monkeypatch.delattr(tuning, "time_shapes")
+    monkeypatch.delattr(shapes, "time_shapes")
     Decoder(built_in("surface", 0.02, distance=3), Relay(legs=5), backend="gpu").tune()
     for content in ("[256, 1, false, 2]", "{damaged"):
         kept.write_text(content)
@@ -47,7 +47,7 @@ def test_tuning_is_kept_and_changes_no_answer(tmp_path, monkeypatch):
 def test_a_shape_that_answers_wrongly_is_passed_over():
     import cupy
 
-    from shotmill.decoding.gpu.tuning import time_shapes
+    from shotmill.decoding.gpu.shapes import time_shapes
 
     def build(shape):
         return lambda *_: [cupy.full(4, shape == "wrong")] * 3
@@ -57,7 +57,7 @@ def test_a_shape_that_answers_wrongly_is_passed_over():
 
 def test_a_long_point_is_tuned_on_its_worker_and_counts_the_same(tmp_path, monkeypatch):
     from shotmill.cluster import worker
-    from shotmill.decoding.chain import Recipe
+    from shotmill.decoding.recipe import Recipe
     from shotmill.sampling.experiment import Job
     from shotmill.sampling.shots import shot_source
 

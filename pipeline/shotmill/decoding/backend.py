@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
-from shotmill.decoding.bits import Array, joined, word_count
+from shotmill.decoding.answers import Answers, Extras
+from shotmill.decoding.bits import Array
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -18,48 +19,7 @@ if TYPE_CHECKING:
     from shotmill.decoding.settings import Precision
     from shotmill.sampling.shots import FaultTables
 
-
-class Extras(NamedTuple):
-    """What is wanted of a decoder beyond its prediction."""
-
-    corrections: bool = False
-    # The posteriors that the answer was read from, or the highest that each has been in its leg.
-    posteriors: Literal["answer", "peak"] | None = None
-
-
-class Answers(NamedTuple):
-    """A row a shot, on the device. An extra that is not wanted has no columns."""
-
-    observables: Array  # uint32 words
-    converged: Array  # bool
-    iterations: Array  # int32
-    corrections: Array  # uint32 words, a bit a variable
-    posteriors: Array  # log-odds, a column a variable
-
-    @classmethod
-    def blank(
-        cls, xp: ModuleType, shots: int, graph: Graph, extras: Extras, precision: Precision
-    ) -> Answers:
-        variables = graph.num_variables
-        return cls(
-            xp.zeros((shots, word_count(graph.observables.shape[0])), np.uint32),
-            xp.empty(shots, np.bool_),
-            xp.empty(shots, np.int32),
-            xp.zeros((shots, word_count(variables) if extras.corrections else 0), np.uint32),
-            xp.empty(
-                (shots, variables if extras.posteriors else 0),
-                np.promote_types(precision, np.float32),
-            ),
-        )
-
-    @classmethod
-    def joined(cls, parts: Sequence[Answers]) -> Answers:
-        return cls(*map(joined, zip(*parts, strict=True)))
-
-    def overwrite(self, rows: Array, newer: Answers) -> None:
-        for old, new in zip(self, newer, strict=True):
-            if new.size:
-                old[rows] = new
+T = TypeVar("T", bound=tuple[Any, ...])
 
 
 class Propagator(Protocol):
@@ -88,16 +48,32 @@ class Backend(Protocol):
         self, graph: Graph, schedule: Schedule, precision: Precision, extras: Extras
     ) -> Propagator: ...
 
-    def tune(
-        self, graph: Graph, schedule: Schedule, precision: Precision, events: Callable[[int], Array]
-    ) -> bool:
-        """Find how later propagators run quickest, on as many `events` as it asks for. Returns
-        whether that changes them."""
+    def choose_shape(self, graph: Graph, schedule: Schedule, precision: Precision) -> bool:
+        """Time the ways to launch later propagators. Returns whether that changes them."""
 
     def ordered_statistics(self, graph: Graph, order: int, extras: Extras) -> Solver: ...
 
-    def tally(
-        self, answers: Answers, stages: Array, truth: Array, edges: Array, counts: Array
-    ) -> Array:
+    def for_rows(self, kernel: str, count: int, *arguments: Any) -> None:
+        """Run a kernel that treats each of `count` rows alone. It is the function of that name in
+        `cpu/rows.py` or `cuda/rows.cu`. Arguments are arrays, numbers, or tuples from `upload`."""
+
+    def tally(self, answers: Answers, truth: Array, edges: Array, counts: Array) -> Array:
         """Add shots `edges[i]` up to `edges[i + 1]` to row i of `counts`, whose columns are set
         out in `shotmill.sampling.tally`. Returns whether each shot was an error."""
+
+
+def upload(tables: T, backend: Backend) -> T:
+    """A named tuple of constant tables, with its arrays on the device."""
+    xp = backend.xp
+    members = (xp.ascontiguousarray(xp.asarray(m)) if np.ndim(m) else m for m in tables)
+    return type(tables)(*members)
+
+
+def slices(count: int, shot_bytes: int, backend: Backend) -> Iterator[slice]:
+    """Cut `count` shots into equal slices that fit the backend's workspace.
+
+    No shots make one empty slice, so that decoding nothing compiles everything.
+    """
+    most = max(1, backend.workspace_bytes // max(1, shot_bytes))
+    number = max(1, -(-count // most))
+    return (slice(count * i // number, count * (i + 1) // number) for i in range(number))

@@ -1,114 +1,118 @@
-"""A whole decoder: stage after stage, each on the shots that the last left unconverged."""
+"""A whole decoder on one device: stage after stage, each on the shots that are still unsettled."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from types import ModuleType
-from typing import NamedTuple, cast
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from shotmill.bit_matrices import parity
 from shotmill.decoding import bits
-from shotmill.decoding.backend import Answers, Backend, Extras, Sampler
+from shotmill.decoding.answers import NO_SOLUTION, Answers, Stage
+from shotmill.decoding.backend import Backend
 from shotmill.decoding.bits import Array
-from shotmill.decoding.graph import Graph, View
-from shotmill.decoding.schedule import Schedule
-from shotmill.decoding.settings import Precision, Settings, Stage, stages_of
-from shotmill.decoding.stages.correlation import Links
-from shotmill.decoding.stages.propagation import VIEWS, StageDecoder
-from shotmill.problems.model import Model
-from shotmill.sampling.shots import split_row
+from shotmill.decoding.views import Views
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """All that a device needs to build a decoder. Its precisions are resolved."""
+class Step(NamedTuple):
+    """A stage's place in a chain. A shot that is converged and this confident is settled."""
 
-    stages: tuple[Stage, ...]
-    graphs: dict[View, Graph]
-    links: Links | None
-    num_detectors: int
-    num_observables: int
-
-    @classmethod
-    def of(cls, model: Model, settings: Settings) -> Recipe:
-        stages = stages_of(settings)
-        views = {view for stage in stages for view in VIEWS[stage.detectors]}
-        graphs = {view: Graph.of(model, view) for view in views}
-        links = Links.between(model, graphs["other"], graphs["basis"]) if "other" in views else None
-        return cls(stages, graphs, links, model.num_detectors, model.num_observables)
-
-    @property
-    def num_edges(self) -> int:
-        return sum(graph.num_edges for graph in self.graphs.values())
-
-    def build(self, backend: Backend, extras: Extras = Extras()) -> Chain:  # noqa: B008
-        stages = [StageDecoder(s, self.graphs, self.links, backend, extras) for s in self.stages]
-        # The events, their syndrome, the answers of two stages, and indices.
-        words = bits.word_count(self.num_detectors) + bits.word_count(self.num_observables)
-        return Chain([stage.decode for stage in stages], backend.xp, 8 * words + 32)
-
-    def tune(self, backend: Backend, sample: Sampler) -> bool:
-        """Tune every stage. Returns whether a chain built from now on would differ."""
-
-        def events(shots: int) -> Array:
-            return split_row(sample(0, shots), self.num_detectors)[0]
-
-        changed = [
-            backend.tune(self.graphs[view], Schedule.of(s), cast(Precision, s.precision), events)
-            for s in self.stages
-            for view in VIEWS[s.detectors]
-        ]
-        return any(changed)
+    stage: Stage
+    min_confidence: float
 
 
-class Begun(NamedTuple):
-    """Shots that have been through the first stage."""
+class PartlyDecoded(NamedTuple):
+    """Shots that have been through a chain's early stages."""
 
     answers: Answers
-    unsettled: Array  # the events of those that go on
+    unsettled: Array  # bool
+    impossible: Array  # bool: a detector fired that no fault can fire
+    events: Array  # of the unsettled shots
 
     @property
     def nbytes(self) -> int:
-        return int(sum(array.nbytes for array in (*self.answers, self.unsettled)))
+        return int(sum(array.nbytes for array in (*self.answers, *self[1:])))
 
 
 class Chain:
     """A later stage takes as long as its hardest shot, however few it has. So a caller with many
-    shots should `begin` them a part at a time, and `finish` as many parts as it can together."""
+    shots should `begin` them a slice at a time, and `finish` as many slices as it can together.
 
-    def __init__(
-        self,
-        stages: Sequence[Callable[[Array, Array | None], Answers]],
-        xp: ModuleType,
-        shot_bytes: int,
-    ) -> None:
-        self._first, *self._later = stages
-        self._xp, self.shot_bytes = xp, shot_bytes * (2 if self._later else 1)
+    The chain also accounts for what its stages never see: faults that are likelier than not, which
+    are taken as present unless a stage finds them absent, and detectors that no fault fires.
 
-    def begin(self, events: Array) -> Begun:
-        answers = self._first(events, None)
-        if not self._later:
-            return Begun(answers, events[:0].copy())
-        return Begun(answers, events[self._xp.flatnonzero(~answers.converged)])
+    Args:
+        early: How many of `steps` belong to `begin`.
+    """
 
-    def finish(self, begun: Sequence[Begun]) -> tuple[Answers, Array]:
-        """The answers, and the last stage that each shot reached (uint8)."""
-        xp, answers = self._xp, Answers.joined([each.answers for each in begun])
-        reached = xp.zeros(len(answers.converged), np.uint8)
-        if self._later:
-            events = bits.joined([each.unsettled for each in begun])
-            unsettled = xp.flatnonzero(~answers.converged)
-            for index, stage in enumerate(self._later, 1):
-                rows = xp.flatnonzero(~answers.converged[unsettled])
-                if len(reached) and not len(rows):  # with no shots at all, it is there to compile
-                    break
-                later, shots = stage(events, rows), unsettled[rows]
-                later.iterations[...] += answers.iterations[shots]
-                answers.overwrite(shots, later)
-                reached[shots] = index
-        return answers, reached
+    def __init__(self, steps: Sequence[Step], early: int, views: Views, backend: Backend) -> None:
+        self._steps, self._early, self._xp = steps, early, backend.xp
+        model, likely = views.model, views.likely
+        silent = np.ones(model.num_detectors, np.bool_)
+        silent[model.checks[:, np.flatnonzero(model.priors)].indices] = False
+        rows = silent, parity(model.checks, likely), parity(model.observables, likely), likely
+        self._silent, self._fired, self._flipped, self._likely = (
+            backend.xp.asarray(bits.pack(row[None])) if row.any() else None for row in rows
+        )
+        # The events, their syndrome, the answers of two stages, and indices.
+        words = bits.word_count(model.num_detectors) + bits.word_count(model.num_observables)
+        self.shot_bytes = (8 * words + 64) * min(2, len(steps))
 
-    def decode(self, events: Array) -> tuple[Answers, Array]:
+    def begin(self, events: Array) -> PartlyDecoded:
+        xp = self._xp
+        events = events if self._fired is None else events ^ self._fired
+        impossible = xp.zeros(len(events), np.bool_)
+        if self._silent is not None:
+            impossible = (events & self._silent).any(axis=1)
+        answers = self._steps[0].stage.decode(events, None)
+        if len(self._steps) == 1:
+            return PartlyDecoded(answers, impossible[:0], impossible, events[:0].copy())
+        unsettled = self._is_unsettled(answers, 0)
+        self._advance(answers, unsettled, events, None, range(1, self._early))
+        going = xp.flatnonzero(unsettled) if self._early < len(self._steps) else xp.arange(0)
+        return PartlyDecoded(answers, unsettled, impossible, events[going])
+
+    def finish(self, begun: Sequence[PartlyDecoded]) -> Answers:
+        answers = Answers.joined([each.answers for each in begun])
+        unsettled, impossible, events = (bits.joined([b[i] for b in begun]) for i in (1, 2, 3))
+        if later := range(self._early, len(self._steps)):
+            self._advance(answers, unsettled, events, self._xp.flatnonzero(unsettled), later)
+        if self._silent is not None:
+            rows = self._xp.flatnonzero(impossible)
+            answers.converged[rows], answers.confidence[rows] = False, 0
+            answers.weight[rows] = NO_SOLUTION
+        if self._flipped is not None:
+            answers.observables[...] ^= self._flipped
+        if self._likely is not None and answers.corrections.size:
+            answers.corrections[...] ^= self._likely
+        return answers
+
+    def decode(self, events: Array) -> Answers:
         return self.finish([self.begin(events)])
+
+    def _is_unsettled(self, answers: Answers, index: int) -> Array:
+        if least := self._steps[index].min_confidence:
+            return ~answers.converged | (answers.confidence < np.float32(least))
+        return ~answers.converged
+
+    def _advance(
+        self, answers: Answers, unsettled: Array, events: Array, owners: Array, indices: range
+    ) -> None:
+        """Run some steps. Row i of `events` is shot `owners[i]`, or shot i if that is None."""
+        xp = self._xp
+        for index in indices:
+            rows = xp.flatnonzero(unsettled if owners is None else unsettled[owners])
+            if len(unsettled) and not len(rows):  # With no shots at all, every stage compiles.
+                return
+            later = self._steps[index].stage.decode(events, rows)
+            shots = rows if owners is None else owners[rows]
+            unsettled[shots] = self._is_unsettled(later, index)
+            iterations = later.iterations + answers.iterations[shots]
+            # A solution is never given up for an answer that is none.
+            taken = (later.weight != NO_SOLUTION) | (answers.weight[shots] == NO_SOLUTION)
+            if len(better := xp.flatnonzero(taken)) < len(shots):
+                answers.overwrite(shots[better], later.take(better))
+            else:
+                answers.overwrite(shots, later)
+            answers.iterations[shots], answers.stage[shots] = iterations, index

@@ -9,17 +9,21 @@ import numpy as np
 from scipy.special import logit
 
 from shotmill.decoding import bits
-from shotmill.decoding.backend import Answers, Extras
+from shotmill.decoding.answers import NO_SOLUTION, WEIGHT_UNIT, Answers, Extras
+from shotmill.decoding.backend import slices
+from shotmill.decoding.bit_map import BitMap, placing
 from shotmill.decoding.bits import Array
-from shotmill.decoding.chain import Chain, Recipe
+from shotmill.decoding.chain import Chain
 from shotmill.decoding.default import for_model
-from shotmill.decoding.devices import BackendChoice, choose_backend, open_backend, with_precision
-from shotmill.decoding.graph import MESSAGE_CAP, Graph
-from shotmill.decoding.settings import Auto, Settings
-from shotmill.decoding.stages.propagation import VIEWS, parts
+from shotmill.decoding.devices import BackendChoice, choose_backend, open_backend
+from shotmill.decoding.graph import MESSAGE_CAP
+from shotmill.decoding.precision import with_precision
+from shotmill.decoding.recipe import Recipe
+from shotmill.decoding.settings import Auto, Bp, Parts, Relay, Settings, stages_of
+from shotmill.decoding.views import View
 from shotmill.errors import ShotmillError
+from shotmill.problems.keys import column_keys, find_all, key_table
 from shotmill.problems.model import Model
-from shotmill.sampling.shots import shot_source
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,22 @@ class DecodeResult:
 
     Attributes:
         observables: The predicted flips. bool (shots, observables), or uint8 if bit-packed.
-        converged: bool (shots,). Whether the answer explains the syndrome.
+        converged: bool (shots,). Whether the answer explains the detectors that were decoded.
         iterations: int32 (shots,). BP iterations, over all legs and stages.
-        stage: uint8 (shots,). The stage of a cascade that gave the answer, from 0.
+        stage: uint8 (shots,). The last stage of a cascade that the shot reached, from 0.
         corrections: If asked for, the faults decided present. bool (shots, faults), or uint8
             if bit-packed.
         posteriors: If asked for, BP's ln(P(absent) / P(present)). Float (shots, faults).
+        confidence: float32 (shots,), from 0 to 40. Higher is safer. It is −1 for a shot that a
+            sinter decoder discards.
+        weight: float64 (shots,). The sum of ln((1 − p) / p) over the answer's faults, on the graph
+            and with the priors that its stage used. It is infinite if the answer is no solution.
+
+    Example:
+        >>> model = Model.from_matrices([[1, 1, 0], [0, 1, 1]], 0.1, observables=[[1, 0, 0]])
+        >>> result = Decoder(model).decode([[0, 0], [1, 0]])
+        >>> result.confidence.round().tolist(), result.weight.round(1).tolist()
+        ([7.0, 2.0], [0.0, 2.2])
     """
 
     observables: Array
@@ -42,6 +56,8 @@ class DecodeResult:
     stage: Array
     corrections: Array | None = None
     posteriors: Array | None = None
+    confidence: Array = None
+    weight: Array = None
 
 
 class Decoder:
@@ -49,8 +65,8 @@ class Decoder:
 
     Args:
         model: What to decode against.
-        settings: `MinSum`, `SumProduct`, `Relay` or `Cascade`. The default, `Auto()`, is a cascade
-            that suits the model.
+        settings: Such as `MinSum`, `Relay` or `Cascade`. The default, `Auto()`, is a cascade that
+            suits the model.
         backend: "gpu", "cpu", or "auto" for the GPU if there is one.
         threads: How many cores the CPU backend uses. The default is all.
 
@@ -97,37 +113,41 @@ class Decoder:
         corrections: bool = False,
         posteriors: bool = False,
     ) -> DecodeResult:
-        """Decode detection events.
+        """Decode detection events. Asking for corrections or posteriors changes no answer.
 
         Args:
             events: NumPy or CuPy, zeros and ones, (shots, detectors). Give every detector of the
                 model, even with `detectors="basis"`.
             bit_packed: The events are uint8, eight detectors a byte with the first in the lowest
                 bit, as Stim packs them. Observables and corrections come back packed too.
-            corrections: Also return the faults. Their columns are the model's, or those of
-                `model.basis_model` unless `detectors` is "all". For them, `Auto` decodes all
-                detectors, which is slower and may give other answers.
-            posteriors: Also return BP's posteriors, in the same columns.
+            corrections: Also return the faults behind the answer. Their columns are the model's,
+                or `model.basis_model`'s if every stage is BP on one basis's detectors.
+            posteriors: Also return BP's posteriors, in the same columns. Unless every stage is BP
+                on one graph, they come from a separate run of Relay on all detectors.
         """
-        if (corrections or posteriors) and self._whole is not self:
-            wanted = {"corrections": corrections, "posteriors": posteriors}
-            return self._whole.decode(events, bit_packed=bit_packed, **wanted)
         events = self._checked_shape(events, bit_packed)
-        extras = Extras(corrections, "answer" if posteriors else None)
-        faults = len(self._only_graph().assumed) if corrections or posteriors else 0
-        if extras not in self._chains:
-            self._chains[extras] = self._recipe.build(self._device, extras)
-        chain = self._chains[extras]
+        wanted = Extras(
+            ("basis" if self._view == "basis" else "all") if corrections else None,
+            "answer" if posteriors and self._view else None,
+        )
+        if wanted not in self._chains:
+            self._chains[wanted] = self._recipe.build(self._device, wanted)
+        chain = self._chains[wanted]
 
-        shot_bytes = chain.shot_bytes + 3 * events.shape[1] * events.itemsize + 24 * faults
+        shot_bytes = chain.shot_bytes + 3 * events.shape[1] * events.itemsize
+        shot_bytes += 3 * self.model.num_observables * (not bit_packed)
+        shot_bytes += self.model.num_faults * (4 * corrections + 24 * posteriors)
         columns: list[Array] = []
-        for part in parts(len(events), shot_bytes, self._device):
-            answers, stage = chain.decode(self._words(events[part], part.start, bit_packed))
-            pieces = self._translated(answers, stage, extras, bit_packed)
+        for part in slices(len(events), shot_bytes, self._device):
+            answers = chain.decode(self._words(events[part], part.start, bit_packed))
+            pieces = self._translated(answers, wanted, bit_packed)
             columns = columns or [_room_for(piece, events) for piece in pieces]
             for column, piece in zip(columns, pieces, strict=True):
                 if piece is not None:
                     column[part] = _moved(piece, bits.module_of(events))
+        if posteriors and not self._view:
+            relay = self._plain_relay.decode(events, bit_packed=bit_packed, posteriors=True)
+            columns[5] = relay.posteriors
         return DecodeResult(*columns)
 
     def tune(self) -> None:
@@ -135,28 +155,42 @@ class Decoder:
 
         Every later decoder of a model with the same edges uses it. No answer changes.
         """
-        if self._recipe.tune(self._device, shot_source(self.model, 0).sampler(self._device)):
+        if self._recipe.choose_shapes(self._device):
             self._chains.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self.model, self._asked, self.backend, self._threads)
 
     @cached_property
-    def _whole(self) -> "Decoder":
-        """The decoder for corrections and posteriors. `Auto`'s are in the model's own columns."""
-        if not isinstance(self._asked, Auto) or set(self._recipe.graphs) == {"all"}:
-            return self
-        settings = for_model(self._asked, self.model, all_detectors=True)
-        return _rebuild(self.model, settings, self.backend, self._threads)
+    def _view(self) -> View | None:
+        """The graph that every stage answers on by BP, if there is such a one."""
+        stages = stages_of(self.settings)
+        if isinstance(self.settings, Parts) or not all(isinstance(each, Bp) for each in stages):
+            return None
+        whole = {each.detectors == "all" for each in stages if isinstance(each, Bp)}
+        if whole == {False} and len(self._recipe.views.answering) == 1:
+            return "basis"
+        return "all" if whole == {True} else None
 
-    def _only_graph(self) -> Graph:
-        view, *others = {VIEWS[stage.detectors][-1] for stage in self._recipe.stages}
-        if others:
-            raise ShotmillError(
-                "this cascade's stages decode different detectors, so their faults differ and it "
-                "has no corrections or posteriors. Give every stage the same `detectors`."
-            )
-        return self._recipe.graphs[view]
+    @cached_property
+    def _plain_relay(self) -> "Decoder":
+        return _rebuild(self.model, Relay(), self.backend, self._threads)
+
+    @cached_property
+    def _columns(self) -> tuple[Model, Any]:
+        """The model whose columns are returned, and its column for each of our own model's."""
+        if self._view != "basis":
+            return self.model, np.arange(self.model.num_faults)
+        shown = self.model.basis_model
+        first_row = shown.num_detectors
+        keys = column_keys(shown.checks) ^ column_keys(shown.observables, first_row=first_row)
+        own = column_keys(self.model.basis_symptoms(other=False))
+        return shown, find_all(key_table(keys, np.arange(len(keys))), own)
+
+    @cached_property
+    def _to_columns(self) -> BitMap:
+        shown, columns = self._columns
+        return BitMap(placing(columns, shown.num_faults), self._device)
 
     def _checked_shape(self, events: Any, bit_packed: bool) -> Array:
         try:
@@ -196,30 +230,32 @@ class Decoder:
             )
         return bits.pack(fired)
 
-    def _translated(
-        self, answers: Answers, stage: Array, extras: Extras, bit_packed: bool
-    ) -> list[Array | None]:
-        """The fields of a `DecodeResult`, with the graph's variables turned back into faults."""
-        xp, shots = self._device.xp, len(stage)
+    def _translated(self, answers: Answers, extras: Extras, bit_packed: bool) -> list[Array | None]:
+        """The fields of a `DecodeResult`."""
         from_words = bits.to_bytes if bit_packed else bits.unpack
-        corrections = posteriors = None
+        corrections = None
         if extras.corrections:
-            graph = self._only_graph()
-            corrections = xp.zeros((shots, len(graph.assumed)), np.bool_)
-            variables = bits.unpack(answers.corrections, graph.num_variables)
-            corrections[:, xp.asarray(graph.faults)] = variables
-            corrections ^= xp.asarray(graph.assumed)
-            if bit_packed:
-                corrections = bits.to_bytes(bits.pack(corrections), len(graph.assumed))
-        if extras.posteriors:
-            graph, cap = self._only_graph(), MESSAGE_CAP["float32"]
-            model = self.model.basis_model if "basis" in self._recipe.graphs else self.model
-            posteriors = xp.empty((shots, model.num_faults), answers.posteriors.dtype)
-            posteriors[:] = xp.asarray(np.clip(-logit(model.priors), -cap, cap))
-            signs = np.where(graph.assumed[graph.faults], 1, -1).astype(posteriors.dtype)
-            posteriors[:, xp.asarray(graph.faults)] = answers.posteriors * xp.asarray(signs)
-        observables = from_words(answers.observables, self.model.num_observables)
-        return [observables, answers.converged, answers.iterations, stage, corrections, posteriors]
+            words = answers.corrections
+            words = self._to_columns(words) if extras.corrections == "basis" else words
+            corrections = from_words(words, self._columns[0].num_faults)
+        unsolved = answers.weight == NO_SOLUTION
+        return [
+            from_words(answers.observables, self.model.num_observables),
+            *(answers.converged, answers.iterations, answers.stage, corrections),
+            self._posteriors(answers.posteriors) if extras.posteriors else None,
+            answers.confidence,
+            self._device.xp.where(unsolved, np.inf, answers.weight * WEIGHT_UNIT),
+        ]
+
+    def _posteriors(self, of_variables: Array) -> Array:
+        """A fault with no variable keeps its prior, and a likely one's variable is its absence."""
+        xp, cap, (shown, columns) = self._device.xp, MESSAGE_CAP["float32"], self._columns
+        columns = columns[self._recipe.views.faults(self._view or "all")]
+        posteriors = xp.empty((len(of_variables), shown.num_faults), of_variables.dtype)
+        posteriors[:] = xp.asarray(np.clip(-logit(shown.priors), -cap, cap))
+        signs = np.where(shown.likely[columns], 1, -1).astype(posteriors.dtype)
+        posteriors[:, xp.asarray(columns)] = of_variables * xp.asarray(signs)
+        return posteriors
 
 
 def _moved(array: Array, xp: Any) -> Array:

@@ -1,60 +1,83 @@
-"""The cascade that a model gets when no decoder is named."""
+"""The decoder that a model gets when none is named. It depends on the model's faults alone."""
 
+from dataclasses import replace
 from typing import Any
 
-from shotmill.decoding.settings import Auto, Cascade, Relay, Settings, Sinter
-from shotmill.errors import ShotmillError
+import numpy as np
+
+from shotmill.decoding.distance import rough_distance
+from shotmill.decoding.settings import (
+    Auto,
+    Cascade,
+    Effort,
+    Ensemble,
+    Lookup,
+    Parts,
+    Relay,
+    Settings,
+    StageSettings,
+    Table,
+    with_bp,
+)
+from shotmill.decoding.stages.ensemble import ensemble_views
+from shotmill.decoding.stages.parts import kinds_of_parts
+from shotmill.decoding.stages.propagation import MOST_OSD_CHECKS
+from shotmill.decoding.tabulation import PartSizes
+from shotmill.decoding.views import Views
 from shotmill.problems.model import Model
 
-# Up to this size, decoding every detector at once is affordable, and makes the fewest errors.
-_SMALL_EDGES = 15_000
-# A shot that one basis explains quickly has no large cluster of faults. It takes one of half the
-# distance to mislead, so the answer is safe in a code of high distance. Those have many qubits.
-_WIDE_QUBITS = 200
-_MOST_OSD_CHECKS = 16_000  # its time grows as their cube
-# Stronger memory solves shots that the usual range cannot, though less often in the likeliest way.
-_STRONGER: dict[str, Any] = {"gamma_min": -0.16, "gamma_max": 0.82}
+_HIGH_DISTANCE = 12
 
 
-def default_decoder(model: Model, *, all_detectors: bool = False) -> Cascade:
-    """A brief first stage, Relay that must find several solutions, longer Relay, and then OSD.
+def default_decoder(model: Model, *, effort: Effort = "normal") -> Cascade | Parts:
+    """The stages that `Auto` stands for on this model.
 
-    With `all_detectors`, every stage decodes the whole model, so there are corrections for it.
+    Example:
+        >>> import shotmill
+        >>> model = shotmill.Model.from_circuit(shotmill.memory_circuit("surface", 0.001, distance=5))
+        >>> [stage.kind for stage in default_decoder(model).stages][:2]
+        ['lookup', 'ensemble']
     """
-    split = not all_detectors and _has_two_bases(model)
-    later: dict[str, Any] = {"detectors": "correlated" if split else "all"}
-    checks = len(model.basis_detectors) if split else model.num_detectors
-    osd_order = 10 if checks <= _MOST_OSD_CHECKS else None
-    last = Relay(**later | _STRONGER, legs=200, solutions=10, osd_order=osd_order)
-    if model.checks.nnz <= _SMALL_EDGES:
-        stages = [Relay(first_iterations=3, legs=0), Relay(legs=100, solutions=10)]
-    elif not split:
-        stages = [Relay(first_iterations=10, legs=0), Relay(solutions=5)]
-    elif model.circuit and model.circuit.num_qubits >= _WIDE_QUBITS:
-        stages = [
-            Relay(detectors="basis", first_iterations=12, legs=0),
-            Relay(**later, legs=6, solutions=3, min_solutions=3),
-            Relay(**later, solutions=10),
-        ]
+    faults = Views(replace(model, circuit=None)).model
+    sizes = PartSizes.of(faults)
+    if sizes.is_small.all() and (len(sizes.ranks) < 2 or len(kinds_of_parts(faults)) == 1):
+        cascade = Cascade(name="auto", stages=(Table(),))
+    elif len(sizes.ranks) == 1:
+        cascade = Cascade(name="auto", stages=_stages(Views(faults), effort))
     else:
-        stages = [
-            Relay(**later, legs=20, solutions=10, min_solutions=10),
-            Relay(**later, solutions=10),
-        ]
-    return Cascade(name="auto", stages=(*stages, last))
+        decoders = (default_decoder(kind.model, effort=effort) for kind in kinds_of_parts(faults))
+        return Parts.model_validate({"name": "auto", "decoders": tuple(decoders)})
+    # A stage of BP would take a circuit's word for the bases. A part has no circuit.
+    by_basis = any(isinstance(stage, Relay) for stage in cascade.stages)
+    if by_basis and not np.array_equal(model.other_basis, faults.other_basis):
+        return Parts(name="auto", decoders=(cascade,))
+    return cascade
 
 
-def for_model(settings: Settings | Auto | Sinter, model: Model, **options: bool) -> Any:
+def _stages(views: Views, effort: Effort) -> tuple[StageSettings, ...]:
+    graphs = [views.graph(view) for view in ensemble_views(views)]
+    osd = max(graph.num_checks for graph in graphs) <= MOST_OSD_CHECKS
+
+    def ensemble(members: int, steps: int, least: float, jitter: float, **bp: Any) -> Ensemble:
+        bp = {"first_iterations": 30, "leg_iterations": 30, "osd_order": 10 if osd else None} | bp
+        options: dict[str, Any] = {"jitter": jitter, "min_confidence": least}
+        return Ensemble(members=members, steps=steps, decoder=Relay(**bp), **options)
+
+    stages: list[StageSettings] = [Lookup()]
+    if len(graphs) == 2 and rough_distance(graphs[0], _HIGH_DISTANCE) == _HIGH_DISTANCE:
+        stages.append(Relay(detectors="basis", first_iterations=12, legs=0))
+    return (
+        *stages,
+        ensemble(1, 4, 25.5, 0.15, first_iterations=20, legs=2, leg_iterations=20, osd_order=None),
+        ensemble(2, 4, 18, 0.25, legs=1, scale=0.85),
+        ensemble(32 if effort == "high" else 8, 6, 0, 0.3, legs=4),
+    )
+
+
+def for_model(settings: Settings | Auto, model: Model) -> Settings:
     """The settings themselves, unless they are `Auto`."""
     if not isinstance(settings, Auto):
         return settings
-    chosen = default_decoder(model, **options)
-    stages = tuple(s.model_copy(update={"precision": settings.precision}) for s in chosen.stages)
-    return Cascade(name=settings.name or chosen.name, stages=stages)
-
-
-def _has_two_bases(model: Model) -> bool:
-    try:
-        return 0 < len(model.basis_detectors) < model.num_detectors
-    except ShotmillError:
-        return False
+    chosen = default_decoder(model, effort=settings.effort)
+    chosen = with_bp(chosen, lambda bp: bp.model_copy(update={"precision": settings.precision}))
+    return chosen.model_copy(update={"name": settings.name or chosen.name})

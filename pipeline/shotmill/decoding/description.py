@@ -3,42 +3,97 @@
 import math
 from typing import Any
 
-from shotmill.decoding.settings import Settings, Sinter, stages_of
+from shotmill.decoding.settings import (
+    Auto,
+    Ensemble,
+    Parts,
+    Relay,
+    Settings,
+    Sinter,
+    StageSettings,
+    Table,
+    bp_of,
+    stages_of,
+)
+from shotmill.decoding.stages.table import small_parts
+from shotmill.decoding.views import Views
 from shotmill.problems.model import Model
 
-_HARD_ITERATIONS = 100  # of a stage. Few shots take more, unless p is past the threshold
+_HARD_ITERATIONS = 100  # of a run of BP. Few shots take more, unless p is past the threshold.
 
 
-def check_decodable(settings: Settings | Sinter, model: Model) -> None:
-    if any(stage.detectors != "all" for stage in stages_of(settings)):
-        model.basis_detectors  # noqa: B018 - raises, with the reason, if there are none
+def check_decodable(settings: Settings, model: Model) -> None:
+    """Raise, with the reason, if these settings cannot decode this model."""
+    if isinstance(settings, Parts):
+        return
+    if any(bp.detectors != "all" for bp in bp_of(settings)):
+        model.other_basis  # noqa: B018
+    if any(isinstance(stage, Table) for stage in stages_of(settings)):
+        small_parts(Views(model).model)
 
 
-def hard_shot_work(settings: Settings | Sinter, model: Model) -> float:
+def hard_shot_work(settings: Settings, model: Model) -> float:
     """The edge updates of a hard shot. It is infinite if that cannot be told."""
+    if any(isinstance(stage, Sinter) for stage in stages_of(settings)):
+        return math.inf
     iterations = sum(
-        min(stage.most_iterations, _HARD_ITERATIONS if stage.early_exit else math.inf)
-        for stage in stages_of(settings)
+        min(bp.most_iterations, _HARD_ITERATIONS if bp.early_exit else math.inf)
+        for bp in bp_of(settings)
     )
-    return iterations * model.checks.nnz or math.inf
+    return max(1, iterations * model.checks.nnz)
 
 
-def identifying_fields(settings: Settings | Sinter) -> list[dict[str, Any]]:
-    """A setting newer than the first release is left out at its default, so old points resume."""
-    stages = [stage.model_dump(exclude={"name"}) for stage in stages_of(settings) or [settings]]
-    return [{k: v for k, v in each.items() if (k, v) != ("min_solutions", 1)} for each in stages]
+def stage_count(settings: Settings) -> int:
+    """The most stages that a shot can reach."""
+    cascades = settings.decoders if isinstance(settings, Parts) else [settings]
+    return max(len(stages_of(each)) for each in cascades)
 
 
-def decoder_labels(settings: Settings | Sinter, *, automatic: bool) -> dict[str, Any]:
-    """A cascade has the settings on which all its stages agree. The default has only its precision,
-    so that it is one decoder, whichever stages each model gave it."""
-    first, *rest = identifying_fields(settings)
+def identifying_fields(settings: Settings) -> list[dict[str, Any]]:
+    """The fields that are part of a point's identity, with an entry for each stage and for each
+    ensemble's decoder."""
+    found: list[dict[str, Any]] = []
+    for stage in stages_of(settings):
+        fields = stage.identifying_fields()
+        found += [fields, fields.pop("decoder")] if isinstance(stage, Ensemble) else [fields]
+    return found
+
+
+def behaviour_marks(settings: Settings, model: Model) -> list[str]:
+    """What else decides this decoder's answers on this model. It is empty for most decoders, whose
+    ids are therefore those that they have always had."""
+    marks, stages = [], stages_of(settings)
+    if any(
+        isinstance(s, Relay) and s.min_solutions > 1 and s.osd_order is None for s in stages[:-1]
+    ):
+        marks.append("a solution outlasts a later stage that finds none")
+    if any(bp.detectors == "correlated" for bp in bp_of(settings)) and model.likely.any():
+        marks.append("likely faults are linked")
+    by_basis = any(
+        isinstance(s, Ensemble) or getattr(s, "detectors", "all") != "all" for s in stages
+    )
+    if by_basis and model.given_basis is not None:
+        marks.append(f"basis {model.given_basis.tolist()}")
+    return marks
+
+
+def decoder_labels(settings: Settings, auto: Auto | None = None) -> dict[str, Any]:
+    """A cascade has the settings on which all its stages agree. One that `auto` chose has only its
+    effort and precision, so that the default is one decoder on every model."""
+    if auto:
+        precision = next((bp.precision for bp in bp_of(settings)), auto.precision)
+        name = settings.name or auto.kind
+        return {"kind": auto.kind, "decoder": name, "effort": auto.effort, "precision": precision}
+    first, *rest = map(_stage_labels, stages_of(settings))
     shared = {k: v for k, v in first.items() if all(stage.get(k) == v for stage in rest)}
-    if automatic:
-        shared = {"precision": shared["precision"]}
     if shared.get("osd_order") is None:
         shared.pop("osd_ranking", None)
-    if isinstance(settings, Sinter):
-        shared["sinter_decoder"] = settings.decoder
-    name = settings.name or shared.get("decoder", settings.kind)
-    return {**shared, "kind": "auto" if automatic else settings.kind, "decoder": name}
+    name = settings.name or (settings.decoder if isinstance(settings, Sinter) else settings.kind)
+    return {**shared, "kind": settings.kind, "decoder": name}
+
+
+def _stage_labels(stage: StageSettings) -> dict[str, Any]:
+    labels = stage.model_dump(exclude={"name", "decoder", "min_confidence"})
+    if isinstance(stage, Ensemble):
+        return _stage_labels(stage.decoder) | labels | {"detectors": None}
+    return labels | ({"sinter_decoder": stage.decoder} if isinstance(stage, Sinter) else {})

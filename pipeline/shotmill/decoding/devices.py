@@ -1,35 +1,20 @@
-"""Which backends this machine has, and which precision each decodes in."""
+"""Which backends this machine has."""
 
 import importlib.util
 import platform
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, TypeVar, cast, get_args
+from typing import Literal, get_args
 
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.cards import Gpu as Gpu
 from shotmill.decoding.cards import visible_gpus as visible_gpus
-from shotmill.decoding.settings import (
-    Cascade,
-    MinSum,
-    Precision,
-    Settings,
-    Sinter,
-    Stage,
-    SumProduct,
-    stages_of,
-)
+from shotmill.decoding.precision import PRECISIONS as PRECISIONS
+from shotmill.decoding.precision import BackendName as BackendName
+from shotmill.decoding.precision import with_precision as with_precision
 from shotmill.errors import ShotmillError
 
-BackendName = Literal["cpu", "gpu"]
 BackendChoice = Literal["auto", "cpu", "gpu"]
-S = TypeVar("S", bound=Settings | Sinter)
-
-# The first is what "auto" usually means.
-PRECISIONS: dict[BackendName, tuple[Precision, ...]] = {
-    "cpu": ("float32", "float64"),
-    "gpu": ("float16", "float32"),
-}
 
 
 def cpu_name() -> str:
@@ -94,31 +79,3 @@ def device_answers() -> bool:
     except cupy.cuda.runtime.CUDARuntimeError:
         return False
     return True
-
-
-def with_precision(settings: S, backend: BackendName) -> S:
-    """The settings with every "auto" precision resolved, and each checked against the backend."""
-    stages = stages_of(settings)
-    resolved = tuple(
-        stage.model_copy(update={"precision": _precision(stage, backend, last=i == len(stages))})
-        for i, stage in enumerate(stages, 1)
-    )
-    if isinstance(settings, Cascade):
-        return cast(S, settings.model_copy(update={"stages": resolved}))
-    return cast(S, resolved[0]) if resolved else settings
-
-
-def _precision(stage: Stage, backend: BackendName, *, last: bool) -> Precision:
-    offered = PRECISIONS[backend]
-    if stage.precision == "auto":
-        # Where min-sum has the last word, its errors are mostly guesses at shots that it gave up
-        # on. Those hinge on ties, and float16 moves their number by a percent or two.
-        guesses = isinstance(stage, MinSum) and stage.osd_order is None and last
-        return "float32" if guesses or isinstance(stage, SumProduct) else offered[0]
-    if stage.precision not in offered:
-        other = "cpu" if backend == "gpu" else "gpu"
-        raise ShotmillError(
-            f"the {backend.upper()} cannot decode in {stage.precision}. Choose the backend "
-            f'"{other}", or set precision = "float32".'
-        )
-    return stage.precision

@@ -1,4 +1,4 @@
-"""A model as every kernel sees it.
+"""A model as the BP and OSD kernels see it.
 
 Kernels work in log-odds, ln(p / (1 − p)), the negative of the usual log-likelihood ratio. A fault
 is then decided present exactly when the sign bit of its posterior is clear, a tie included.
@@ -8,33 +8,34 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from shotmill.bit_matrices import BitMatrix, parity
+from shotmill.bit_matrices import BitMatrix
+from shotmill.decoding.answers import WEIGHT_UNIT, Answers, Extras
 from shotmill.decoding.bits import word_count
 from shotmill.decoding.phi import SERIES
 from shotmill.decoding.settings import Precision
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
-
-View = Literal["all", "basis", "other"]  # which of a model's detectors a graph has
+from shotmill.problems.parts import without_empty_rows
 
 # No message is larger. A check starts from the cap, which also serves a check of degree 1.
 MESSAGE_CAP = {"float16": 2.0**9, "float32": 2.0**19, "float64": 2.0**40}
-WEIGHT_UNIT = 2.0**-20
+# Kernels keep a bit for each variable and observable. With more, their corrections are multiplied.
+_MOST_KERNEL_OBSERVABLES = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """The Tanner graph of the faults that are in doubt, here called variables.
+    """The Tanner graph of a model in which no fault is likelier than not.
 
-    A fault likelier than not is `assumed` present, and its variable stands for its absence; so
-    every prior is negative. A fault that is certain, or that no detector sees, has no variable.
-    Variables are sorted by falling degree, and a variable adds its messages in check order.
+    Its *variables* are the faults that can happen and that some detector sees, and its *checks*
+    are the detectors that see them. Variables are sorted by falling degree, and a variable adds
+    its messages in the order of its checks.
 
     Attributes:
         checks: (checks, variables).
@@ -42,9 +43,6 @@ class Graph:
         log_odds: The prior of each variable.
         faults: The model's column for each variable.
         detectors: The detector of the whole shot for each check.
-        assumed: For each of the model's faults, whether it is assumed present.
-        assumed_checks: The checks that the assumed faults fire.
-        assumed_observables: The observables that they flip.
     """
 
     checks: BitMatrix
@@ -52,36 +50,16 @@ class Graph:
     log_odds: NDArray[np.float64]
     faults: NDArray[np.int64]
     detectors: NDArray[np.int64]
-    assumed: NDArray[np.bool_]
-    assumed_checks: NDArray[np.bool_]
-    assumed_observables: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, model: Model, which: View) -> Graph:
-        if which == "all":
-            return cls.seeing(model, np.arange(model.num_detectors))
-        if which == "basis":
-            return cls.seeing(model.basis_model, model.basis_detectors)
-        others = np.setdiff1d(np.arange(model.num_detectors), model.basis_detectors)
-        return cls.seeing(model.seen_by(others, observables=False), others)
-
-    @classmethod
-    def seeing(cls, model: Model, detectors: NDArray[np.int64]) -> Graph:
-        """The graph of a model whose detectors are these of a whole shot."""
-        assumed, doubt = model.likely, model.doubt
+    def of(cls, model: Model, detectors: NDArray[np.int64] | None = None) -> Graph:
+        """`detectors` says which of a whole shot's detectors the model has, if it has not all."""
         degrees = np.diff(model.checks.indptr)
-        faults = np.flatnonzero((doubt > 0) & (degrees > 0))
+        faults = np.flatnonzero((model.doubt > 0) & (degrees > 0))
         faults = faults[np.argsort(-degrees[faults], kind="stable")]
-        return cls(
-            checks=model.checks[:, faults].sorted_indices(),
-            observables=model.observables[:, faults],
-            log_odds=logit(doubt[faults]),
-            faults=faults,
-            detectors=detectors,
-            assumed=assumed,
-            assumed_checks=parity(model.checks, assumed),
-            assumed_observables=parity(model.observables, assumed),
-        )
+        checks, used = without_empty_rows(model.checks[:, faults].sorted_indices())
+        used = used if detectors is None else detectors[used]
+        return cls(checks, model.observables[:, faults], logit(model.doubt[faults]), faults, used)
 
     @property
     def num_checks(self) -> int:
@@ -96,8 +74,13 @@ class Graph:
         return int(self.checks.nnz)
 
     @property
-    def doubt(self) -> NDArray[np.float64]:
-        """The probability of each variable."""
+    def kernel_observables(self) -> int:
+        """How many observables a kernel predicts: all of them, or none if they are too many."""
+        count = int(self.observables.shape[0])
+        return count if count <= _MOST_KERNEL_OBSERVABLES else 0
+
+    @property
+    def probabilities(self) -> NDArray[np.float64]:
         return np.array(expit(self.log_odds))
 
     @cached_property
@@ -110,16 +93,24 @@ class Graph:
 
     @cached_property
     def weights(self) -> NDArray[np.int64]:
-        """The cost of each variable in an answer. Integers add to the same sum in any order."""
+        """The cost of each variable in an answer."""
         return np.array(np.rint(-self.log_odds / WEIGHT_UNIT), np.int64)
 
     @cached_property
     def observable_words(self) -> NDArray[np.uint32]:
-        """(variables, words): the observables that each variable flips."""
-        words = np.zeros((self.num_variables, word_count(self.observables.shape[0])), np.uint32)
-        rows, variables = self.observables.nonzero()
+        """(variables, words): the `kernel_observables` that each variable flips."""
+        words = np.zeros((self.num_variables, word_count(self.kernel_observables)), np.uint32)
+        rows, variables = self.observables[: self.kernel_observables].nonzero()
         np.bitwise_or.at(words, (variables, rows // 32), (1 << rows % 32).astype(np.uint32))
         return words
+
+    def blank_answers(
+        self, xp: ModuleType, shots: int, extras: Extras, precision: Precision
+    ) -> Answers:
+        """Room for what a kernel writes."""
+        corrections = self.num_variables if extras.corrections else None
+        posteriors = self.num_variables if extras.posteriors else 0
+        return Answers.blank(xp, shots, self.kernel_observables, corrections, posteriors, precision)
 
     def priors(self, precision: Precision, *, sum_product: bool = False) -> NDArray[np.floating]:
         """`log_odds`, rounded. Each is below zero, and small enough for a message to outweigh."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from shotmill.decoding.settings import MinSum, Relay, Stage
+from shotmill.decoding.settings import Bp, MinSum, Relay
 
 
 class Schedule(NamedTuple):
@@ -27,11 +27,12 @@ class Schedule(NamedTuple):
     own_priors: bool = False
 
     @classmethod
-    def of(cls, stage: Stage) -> Schedule:
+    def of(cls, stage: Bp) -> Schedule:
         if isinstance(stage, Relay):
             return cls(
                 stage.first_iterations,
                 stage.early_exit,
+                scale=stage.scale,
                 memory=True,
                 gamma0=stage.gamma0,
                 gamma_min=stage.gamma_min,

@@ -1,6 +1,7 @@
 """What a decoder is asked to do. The same classes are the Python API, the TOML and the form."""
 
-from typing import Annotated, Literal, Self, TypeVar
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar, cast
 
 from pydantic import Field, TypeAdapter, model_validator
 
@@ -8,25 +9,56 @@ from shotmill.strict import Count, Strict
 
 Precision = Literal["float16", "float32", "float64"]
 Detectors = Literal["all", "basis", "correlated"]
+Effort = Literal["normal", "high"]
 
 MAX_ITERATIONS = 1_000_000_000  # of one shot, over all legs and stages
 MAX_STAGES = 16
+MAX_CONFIDENCE = 40
 HINT_LEGS = 10  # the most that a correlated stage spends on the other basis; more gain nothing
 
+
+class Identity(NamedTuple):
+    """Marks a field that is not always part of a point's identity, as an unmarked one is.
+
+    A new field should count only when it differs from the value that gives the old behaviour.
+    Stored points then keep their ids.
+    """
+
+    counts: Callable[[Any], bool]
+
+
+def _unless(neutral: object) -> Identity:
+    return Identity(lambda value: value != neutral)
+
+
+_NEVER = Identity(lambda _: False)
+
+T = TypeVar("T")
+Tagged = Annotated[T, Field(discriminator="kind")]
 Iterations = Annotated[Count, Field(ge=1, le=MAX_ITERATIONS)]
 Gamma = Annotated[float, Field(ge=-1, le=1)]
+Scale = Annotated[float, Field(gt=0, le=1)]
 _KIND = Field(description="Names this kind of decoder. Leave it as it is.")
 
 
 class _Decoder(Strict):
-    name: str | None = Field(
+    name: Annotated[str | None, _NEVER] = Field(
         default=None, min_length=1, description="A label for the results. The default is the kind."
     )
 
     @property
     def most_iterations(self) -> int:
-        """How many iterations one shot can take."""
-        raise NotImplementedError
+        """How many BP iterations one shot can take."""
+        return 0
+
+    def identifying_fields(self) -> dict[str, Any]:
+        """The fields that are part of a point's identity."""
+        fields = {}
+        for name, field in type(self).model_fields.items():
+            value = getattr(self, name)
+            if all(mark.counts(value) for mark in field.metadata if isinstance(mark, Identity)):
+                fields[name] = value.identifying_fields() if isinstance(value, _Decoder) else value
+        return fields
 
     @model_validator(mode="after")
     def _countable(self) -> Self:
@@ -38,10 +70,16 @@ class _Decoder(Strict):
         return self
 
 
-class _Propagation(_Decoder):
+class _Stage(_Decoder):
+    min_confidence: Annotated[float, Field(ge=0, le=MAX_CONFIDENCE), _unless(0)] = Field(
+        default=0, description="In a cascade, a shot with less confidence goes to the next stage."
+    )
+
+
+class _Propagation(_Stage):
     detectors: Detectors = Field(
         default="all",
-        description="Decode every detector; only those in the memory's own basis; or those, with "
+        description="Decode every detector; only those in the observables' basis; or those, with "
         "priors that follow from decoding the others first.",
     )
     osd_order: Annotated[Count, Field(ge=0, le=1000)] | None = Field(
@@ -62,6 +100,11 @@ class _Propagation(_Decoder):
         description="Stop as soon as the syndrome is explained, not after every iteration.",
     )
 
+    @property
+    def _runs(self) -> int:
+        """How often one shot may be decoded: once in each basis, after a hint from the other."""
+        return {"all": 1, "basis": 2, "correlated": 4}[self.detectors]
+
     @model_validator(mode="after")
     def _ranking_needs_osd(self) -> Self:
         if self.osd_order is None and self.osd_ranking != "final":
@@ -70,22 +113,32 @@ class _Propagation(_Decoder):
 
 
 class MinSum(_Propagation):
-    """Min-sum belief propagation, with the flooding schedule."""
+    """Min-sum belief propagation, with the flooding schedule.
+
+    Example:
+        >>> MinSum(max_iterations=80, osd_order=10).scale
+        1.0
+    """
 
     kind: Annotated[Literal["min_sum"], _KIND] = "min_sum"
     max_iterations: Iterations = Field(default=100, description="Give up after this many.")
-    scale: Annotated[float, Field(gt=0, le=1)] | Literal["adaptive"] = Field(
+    scale: Scale | Literal["adaptive"] = Field(
         default=1.0,
         description="Multiplies each check's messages. Adaptive is 1 - 2^-t in iteration t.",
     )
 
     @property
     def most_iterations(self) -> int:
-        return self.max_iterations * (2 if self.detectors == "correlated" else 1)
+        return self.max_iterations * self._runs
 
 
 class SumProduct(_Propagation):
-    """Sum-product belief propagation, with the flooding schedule."""
+    """Sum-product belief propagation, with the flooding schedule.
+
+    Example:
+        >>> SumProduct(max_iterations=30).detectors
+        'all'
+    """
 
     kind: Annotated[Literal["sum_product"], _KIND] = "sum_product"
     max_iterations: Iterations = Field(default=100, description="Give up after this many.")
@@ -95,11 +148,16 @@ class SumProduct(_Propagation):
 
     @property
     def most_iterations(self) -> int:
-        return self.max_iterations * (2 if self.detectors == "correlated" else 1)
+        return self.max_iterations * self._runs
 
 
 class Relay(_Propagation):
-    """Relay-BP (Müller et al., arXiv:2506.01779): legs of min-sum with disordered memory."""
+    """Relay-BP (Müller et al., arXiv:2506.01779): legs of min-sum with disordered memory.
+
+    Example:
+        >>> Relay(solutions=5, legs=10).most_iterations  # 80 in the first leg, and 60 in each other
+        680
+    """
 
     kind: Annotated[Literal["relay"], _KIND] = "relay"
     gamma0: Gamma = Field(
@@ -118,15 +176,16 @@ class Relay(_Propagation):
         default=1,
         description="Stop once this many legs have converged, and keep the likeliest answer.",
     )
-    min_solutions: Annotated[Count, Field(ge=1)] = Field(
+    min_solutions: Annotated[Count, Field(ge=1), _unless(1)] = Field(
         default=1, description="A shot with fewer goes on to OSD or the next stage, as unconverged."
+    )
+    scale: Annotated[Scale, _unless(1)] = Field(
+        default=1.0, description="Multiplies each check's messages."
     )
 
     @property
     def most_iterations(self) -> int:
-        hint = self.first_iterations + min(self.legs, HINT_LEGS) * self.leg_iterations
-        own = self.first_iterations + self.legs * self.leg_iterations
-        return own + hint * (self.detectors == "correlated")
+        return (self.first_iterations + self.legs * self.leg_iterations) * self._runs
 
     @model_validator(mode="after")
     def _ordered_range(self) -> Self:
@@ -137,39 +196,80 @@ class Relay(_Propagation):
         return self
 
 
-T = TypeVar("T")
-Tagged = Annotated[T, Field(discriminator="kind")]
-Stage = MinSum | SumProduct | Relay
+Bp = MinSum | SumProduct | Relay
 
 
-class Cascade(_Decoder):
-    """Decoders tried in order, each on the shots that the one before left unconverged."""
+class Ensemble(_Stage):
+    """Many runs of BP with disturbed priors, whose solutions are combined into the likeliest.
 
-    kind: Annotated[Literal["cascade"], _KIND] = "cascade"
-    stages: tuple[Tagged[Stage], ...] = Field(
-        min_length=1, max_length=MAX_STAGES, description="The decoders, cheapest first."
+    Each *member* decodes the two bases in turn, with priors that follow from its last answer in
+    the other. The confidence is the weight by which the answer beats any other logical class found.
+
+    Example:
+        >>> Ensemble(members=32, steps=4).decoder.kind
+        'relay'
+    """
+
+    kind: Annotated[Literal["ensemble"], _KIND] = "ensemble"
+    members: Annotated[Count, Field(ge=1, le=4096)] = Field(
+        default=8, description="How many independent sequences of runs each shot gets."
+    )
+    steps: Annotated[Count, Field(ge=2, le=1000)] = Field(
+        default=6, description="How many runs of BP each member makes."
+    )
+    jitter: Annotated[float, Field(ge=0, le=0.9)] = Field(
+        default=0.3, description="Each run changes each fault's weight by up to this share."
+    )
+    repulsion: Annotated[float, Field(ge=0, le=20)] = Field(
+        default=1.0, description="The weight added to each fault of a member's last answer."
+    )
+    decoder: Tagged[Bp] = Field(
+        default=Relay(first_iterations=30, legs=3, leg_iterations=30, osd_order=10),
+        description="What each run is. The ensemble chooses its detectors.",
     )
 
     @property
     def most_iterations(self) -> int:
-        return sum(stage.most_iterations for stage in self.stages)
+        return self.members * self.steps * self.decoder.most_iterations
+
+    @model_validator(mode="after")
+    def _chooses_detectors(self) -> Self:
+        if self.decoder.detectors != "all":
+            raise ValueError("an ensemble chooses the detectors. Leave them out of its decoder.")
+        return self
 
 
-class Auto(_Decoder):
-    """The default: a cascade that is chosen to suit each model, and recorded in full."""
+class Table(_Stage):
+    """Exact decoding of a model whose independent parts are all small, from a table.
 
-    kind: Annotated[Literal["auto"], _KIND] = "auto"
-    precision: Literal["auto", Precision] = Field(
-        default="auto", description="Of every stage. Auto is float16 on a GPU, and else float32."
-    )
+    Example:
+        >>> import shotmill
+        >>> model = shotmill.Model.from_matrices([[1, 1, 0], [0, 1, 1]], 0.1, [[1, 0, 0]])
+        >>> shotmill.Decoder(model, Table()).decode([[1, 0]]).observables.tolist()
+        [[True]]
+    """
 
-    @property
-    def most_iterations(self) -> int:
-        return 0  # until it meets a model
+    kind: Annotated[Literal["table"], _KIND] = "table"
 
 
-class Sinter(_Decoder):
-    """One of sinter's decoders, as a baseline in a sweep. It is given the same shots as ours."""
+class Lookup(_Stage):
+    """Answers the shots that at most one fault explains. The rest are unconverged.
+
+    Example:
+        >>> Cascade(stages=[Lookup(), Relay()]).stages[0].kind
+        'lookup'
+    """
+
+    kind: Annotated[Literal["lookup"], _KIND] = "lookup"
+
+
+class Sinter(_Stage):
+    """One of sinter's decoders, which runs on the host. In a sweep it meets the same shots as ours.
+
+    Example:
+        >>> Sinter(decoder="pymatching").module_function is None
+        True
+    """
 
     kind: Annotated[Literal["sinter"], _KIND] = "sinter"
     decoder: str = Field(description="sinter's name for it, such as pymatching; also the label.")
@@ -179,22 +279,96 @@ class Sinter(_Decoder):
         "that returns decoders by name.",
     )
 
+
+StageSettings = Bp | Ensemble | Table | Lookup | Sinter
+
+
+class Cascade(_Decoder):
+    """Stages tried in order. A shot goes on if it is unconverged, or lacks `min_confidence`.
+
+    Example:
+        >>> Cascade(stages=[MinSum(max_iterations=10), Relay(legs=0)]).most_iterations
+        90
+    """
+
+    kind: Annotated[Literal["cascade"], _KIND] = "cascade"
+    stages: tuple[Tagged[StageSettings], ...] = Field(
+        min_length=1, max_length=MAX_STAGES, description="The decoders, cheapest first."
+    )
+
     @property
     def most_iterations(self) -> int:
-        return 0
+        return sum(stage.most_iterations for stage in self.stages)
 
 
-Settings = Stage | Cascade
+class Parts(_Decoder):
+    """A cascade for each kind of independent part of one model. `default_decoder` makes these.
+
+    Example:
+        >>> Parts(decoders=[Cascade(stages=[Table()])]).kind
+        'parts'
+    """
+
+    kind: Annotated[Literal["parts"], _KIND] = "parts"
+    decoders: tuple[Cascade, ...] = Field(
+        min_length=1, description="One for each kind of part, or one for them all."
+    )
+
+    @property
+    def most_iterations(self) -> int:
+        return max(decoder.most_iterations for decoder in self.decoders)
 
 
-def stages_of(settings: Settings | Sinter) -> tuple[Stage, ...]:
-    if isinstance(settings, Sinter):
-        return ()
+class Auto(_Decoder):
+    """The default: a cascade that is chosen to suit each model, and recorded in full.
+
+    Example:
+        >>> Auto().effort, Auto(effort="high").effort
+        ('normal', 'high')
+    """
+
+    kind: Annotated[Literal["auto"], _KIND] = "auto"
+    effort: Effort = Field(
+        default="normal", description="High makes fewer errors, and takes about ten times as long."
+    )
+    precision: Literal["auto", Precision] = Field(
+        default="auto", description="Of every stage. Auto is float16 on a GPU, and else float32."
+    )
+
+
+Settings = StageSettings | Cascade | Parts
+S = TypeVar("S", bound=Settings)
+
+
+def stages_of(settings: Settings) -> tuple[StageSettings, ...]:
+    """Its stages in order, or those of each of its parts in turn."""
+    if isinstance(settings, Parts):
+        return tuple(stage for decoder in settings.decoders for stage in decoder.stages)
     return settings.stages if isinstance(settings, Cascade) else (settings,)
 
 
-def settings_from_json(text: str) -> Settings | Sinter:
+def bp_of(settings: Settings) -> list[Bp]:
+    """Its stages of BP, and the decoders of its ensembles."""
+    inner = (s.decoder if isinstance(s, Ensemble) else s for s in stages_of(settings))
+    return [each for each in inner if isinstance(each, Bp)]
+
+
+def with_bp(settings: S, change: Callable[[Bp], Bp]) -> S:
+    """The same settings, with `change` applied to each of `bp_of(settings)`."""
+    update: dict[str, Any] = {}
+    if isinstance(settings, Bp):
+        return cast(S, change(settings))
+    if isinstance(settings, Ensemble):
+        update["decoder"] = change(settings.decoder)
+    elif isinstance(settings, Cascade):
+        update["stages"] = tuple(with_bp(stage, change) for stage in settings.stages)
+    elif isinstance(settings, Parts):
+        update["decoders"] = tuple(with_bp(decoder, change) for decoder in settings.decoders)
+    return cast(S, settings.model_copy(update=update))
+
+
+def settings_from_json(text: str) -> Settings:
     return _ANY.validate_json(text)
 
 
-_ANY: TypeAdapter[Settings | Sinter] = TypeAdapter(Tagged[Settings | Sinter])
+_ANY: TypeAdapter[Settings] = TypeAdapter(Tagged[Settings])

@@ -1,14 +1,12 @@
 """CSS codes from their check matrices: logical operators, and memories with no circuit noise."""
 
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from typing import Any, Literal, get_args
 
 import numpy as np
 import stim
 from numpy.typing import NDArray
 
-from shotmill.bit_matrices import BitMatrix, check_limit
+from shotmill.bit_matrices import BitMatrix, check_limit, eliminate, row_supports, rows_as_integers
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.matrix_files import as_bit_matrix
 from shotmill.problems.circuit_text import circuit_of, detector, gate, observable
@@ -63,7 +61,7 @@ def css_circuit(
     products = [
         "*".join(f"{pauli}{qubit}" for qubit in qubits)
         for pauli, matrix in checks.items()
-        for qubits in _supports(matrix)
+        for qubits in row_supports(matrix)
         if len(qubits)
     ]
     changes = [detector([result, result - len(products)]) for result in range(-len(products), 0)]
@@ -89,8 +87,8 @@ def logical_operators(own_checks: BitMatrix, other_checks: BitMatrix) -> list[ND
     the qubits that it acts on. Built-in models' fingerprints depend on which basis this is."""
     # There is one commuting operator for each last qubit that one can have. Those that end where
     # no stabiliser does are independent of the stabilisers, and are all that is needed.
-    ends = {rest.bit_length() for rest, _ in _eliminate(_as_integers(own_checks))}
-    commuting = (qubits for rest, qubits in _eliminate(_as_integers(other_checks.T)) if not rest)
+    ends = {rest.bit_length() for rest, _ in eliminate(rows_as_integers(own_checks))}
+    commuting = (qubits for rest, qubits in eliminate(rows_as_integers(other_checks.T)) if not rest)
     logicals = [qubits for qubits in commuting if qubits.bit_length() not in ends]
     if not logicals:
         raise ShotmillError(
@@ -120,27 +118,3 @@ def _check_pair(hx: BitMatrix, hz: BitMatrix) -> None:
                 "counted from 0, share an odd number of qubits, so they do not commute. Check "
                 "that they are the X and Z checks of one CSS code."
             )
-
-
-def _supports(matrix: BitMatrix) -> Iterator[list[int]]:
-    rows = matrix.tocsr()
-    return (rows.indices[start:stop].tolist() for start, stop in pairwise(rows.indptr))
-
-
-def _as_integers(matrix: BitMatrix) -> Iterator[int]:
-    """Each row as an integer, which Python adds a word at a time, skipping leading zeros."""
-    return (sum(1 << column for column in columns) for columns in _supports(matrix))
-
-
-def _eliminate(vectors: Iterable[int]) -> Iterator[tuple[int, int]]:
-    """Gaussian elimination. For each vector, yield what is left once earlier vectors have cleared
-    its top bit for as long as they can, and a mask of the vectors that add up to that."""
-    reduced: dict[int, tuple[int, int]] = {}  # by top bit
-    for index, vector in enumerate(vectors):
-        parts = 1 << index
-        while (top := vector.bit_length()) in reduced:
-            other, others_parts = reduced[top]
-            vector, parts = vector ^ other, parts ^ others_parts
-        if vector:
-            reduced[top] = vector, parts
-        yield vector, parts

@@ -13,13 +13,19 @@ import stim
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from shotmill.bit_matrices import BitMatrix, check_limit, checked_priors, merge_twins
+from shotmill.bit_matrices import BitMatrix, check_limit, checked_priors, from_entries, merge_twins
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.matrix_files import as_bit_matrix, read_priors
-from shotmill.formats.text_files import FilePath, parse_file
-from shotmill.problems.basis import find_basis_detectors
+from shotmill.formats.text_files import FilePath
+from shotmill.problems.circuit_bases import find_basis_detectors
 from shotmill.problems.circuit_text import exact_text, read_circuit
-from shotmill.problems.dem import MAX_OBSERVABLES, analyse_circuit, check_size, read_faults
+from shotmill.problems.dem import (
+    MAX_OBSERVABLES,
+    analyse_circuit,
+    check_size,
+    read_dem,
+    read_faults,
+)
 
 FourthCoordinate = Literal["fourth_coordinate"]
 
@@ -39,6 +45,7 @@ class Model:
         sampled_circuit: The circuit's text, where the model only approximates the circuit and
             shots are therefore drawn from that.
         postselected: int64, sorted. A sweep discards the shots that fire any of these detectors.
+        given_basis: The detectors that were given to `with_basis`, if any.
 
     Example:
         >>> model = Model.from_dem(stim.DetectorErrorModel("error(0.3) D0\\nerror(0.3) D0"))
@@ -53,6 +60,7 @@ class Model:
     dem: stim.DetectorErrorModel | None = None
     sampled_circuit: str | None = None
     postselected: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    given_basis: NDArray[np.int64] | None = None
 
     @classmethod
     def from_circuit(cls, circuit: stim.Circuit | FilePath) -> Model:
@@ -63,7 +71,7 @@ class Model:
         check_size(circuit)
         dem, exact = analyse_circuit(circuit)
         sampled = None if exact else exact_text(circuit)
-        model = cls._merged(*read_faults(dem), dem.num_detectors)
+        model = cls.merged(*read_faults(dem), dem.num_detectors)
         return replace(model, circuit=circuit.copy(), sampled_circuit=sampled)
 
     @classmethod
@@ -75,9 +83,8 @@ class Model:
         """
         if not isinstance(dem, stim.DetectorErrorModel):
             with located(dem):
-                kind = "a Stim detector error model"
-                return cls.from_dem(parse_file(dem, stim.DetectorErrorModel, kind))
-        return replace(cls._merged(*read_faults(dem), dem.num_detectors), dem=dem.copy())
+                return cls.from_dem(read_dem(dem))
+        return replace(cls.merged(*read_faults(dem), dem.num_detectors), dem=dem.copy())
 
     @classmethod
     def from_matrices(
@@ -107,7 +114,8 @@ class Model:
         return cls(checks, observables, checked_priors(priors, faults))
 
     @classmethod
-    def _merged(cls, symptoms: BitMatrix, priors: NDArray[np.float64], detectors: int) -> Model:
+    def merged(cls, symptoms: BitMatrix, priors: NDArray[np.float64], detectors: int) -> Model:
+        """The model of a matrix of detectors and then observables, with equal columns joined."""
         symptoms, priors = merge_twins(symptoms, priors)
         return cls(symptoms[:detectors], symptoms[detectors:], priors)
 
@@ -120,17 +128,30 @@ class Model:
         """
         if isinstance(detectors, str) and detectors == "fourth_coordinate":
             detectors = self._with_fourth_coordinate()
+        return replace(self, postselected=self._detector_indices(detectors, "postselect"))
+
+    def with_basis(self, detectors: ArrayLike) -> Model:
+        """The same faults, with these detectors as the first basis and the rest as the second.
+
+        Decoders then use this split, and do not look for one.
+
+        Example:
+            >>> model = Model.from_matrices([[1, 1, 0], [0, 1, 1]], 0.1, observables=[[1, 1, 0]])
+            >>> model.with_basis([0]).basis_model
+            Model(detectors=1, faults=1, observables=1)
+        """
+        return replace(self, given_basis=self._detector_indices(detectors, "basis_detectors"))
+
+    def _detector_indices(self, detectors: Any, name: str) -> NDArray[np.int64]:
         indices = np.unique(detectors)
         if len(indices) and indices.dtype.kind not in "iu":
-            raise ShotmillError(
-                f'postselect is {detectors!r}, but must be indices or "fourth_coordinate"'
-            )
+            raise ShotmillError(f"{name} is {detectors!r}, but must be indices of detectors")
         if len(bad := indices[(indices < 0) | (indices >= self.num_detectors)]):
             raise ShotmillError(
-                f"postselect names detector {bad[0]}, but the model has {self.num_detectors} "
+                f"{name} names detector {bad[0]}, but the model has {self.num_detectors} "
                 "detectors, counted from 0"
             )
-        return replace(self, postselected=indices.astype(np.int64))
+        return indices.astype(np.int64)
 
     def _with_fourth_coordinate(self) -> list[int]:
         source = self.dem if self.circuit is None else self.circuit
@@ -165,24 +186,69 @@ class Model:
         return np.minimum(self.priors, 1 - self.priors)
 
     @cached_property
+    def other_basis(self) -> NDArray[np.bool_]:
+        """For each detector, whether it is in the second of the model's two bases.
+
+        The split is the one given to `with_basis`, or else the circuit's, or else the one that
+        the faults show. A model that does not split has all its detectors in the first basis.
+        """
+        from shotmill.problems.fault_bases import other_basis_of_faults  # imports Numba
+
+        detectors, refusal = self.given_basis, None
+        if detectors is None and self.circuit is not None:
+            try:
+                detectors = find_basis_detectors(self.circuit)
+            except ShotmillError as error:
+                refusal = error
+        if detectors is not None:
+            return np.isin(np.arange(self.num_detectors), detectors, invert=True)
+        other = other_basis_of_faults(self.checks, self.observables)
+        if refusal and not (other.any() and self.num_observables):
+            raise refusal
+        return other
+
+    @cached_property
+    def other_observables(self) -> BitMatrix:
+        """The share of `observables` that the second basis answers for. In a memory it is empty."""
+        from shotmill.problems.keys import column_keys, find_all, key_table  # imports Numba
+
+        seen = self.other_basis.astype(np.int64) @ self.checks
+        pure = np.flatnonzero((seen > 0) & (seen == np.diff(self.checks.indptr)))
+        theirs = self.observables[:, pure].sum(axis=1) > 0
+        if not theirs.any():
+            return BitMatrix(self.observables.shape, dtype=np.uint8)
+        # An observable that both bases flip, such as a logical Y, is shared. The second basis's
+        # share of a fault is then that of the likeliest pure fault with the same detectors there.
+        shared = theirs & (self.observables[:, seen == 0].sum(axis=1) > 0)
+        keys = column_keys(self.checks[self.other_basis])
+        alike = find_all(key_table(keys, pure[np.argsort(-self.priors[pure], kind="stable")]), keys)
+        alike[pure] = pure
+        padded = sparse.hstack([self.observables, BitMatrix((len(shared), 1))], "csc", np.uint8)
+        share = padded[:, alike].multiply(shared[:, None])
+        share += self.observables.multiply((theirs & ~shared)[:, None])
+        return _ones_of(share)
+
+    @cached_property
     def basis_detectors(self) -> NDArray[np.int64]:
-        """The indices of the detectors that `detectors="basis"` decodes."""
-        if self.circuit is None:
-            raise ShotmillError(
-                "decoding by basis is worked out from a circuit, and this model has none. "
-                'Give the circuit, or use detectors="all".'
-            )
-        return find_basis_detectors(self.circuit)
+        """The indices of the detectors that `detectors="basis"` decodes.
+
+        They are those of the observables' basis. If both bases have observables, they are all.
+        """
+        return np.flatnonzero(~self.other_basis | bool(self.other_observables.nnz))
 
     @cached_property
     def basis_model(self) -> Model:
         """This model as `basis_detectors` see it: faults that they cannot tell apart are one."""
-        return self.seen_by(self.basis_detectors)
+        if self.other_observables.nnz:
+            return self
+        return self.merged(self.basis_symptoms(other=False), self.priors, len(self.basis_detectors))
 
-    def seen_by(self, detectors: NDArray[np.int64], *, observables: bool = True) -> Model:
-        """The model of only these detectors, with or without the observables."""
-        rows = [self.checks[detectors], self.observables[: None if observables else 0]]
-        return self._merged(sparse.vstack(rows, "csc"), self.priors, len(detectors))
+    def basis_symptoms(self, *, other: bool) -> BitMatrix:
+        """What each fault does in one basis: a row for each detector, then for each observable."""
+        flips = self.other_observables
+        if not other:
+            flips = _ones_of(self.observables != flips)
+        return sparse.vstack([self.checks[self.other_basis == other], flips], "csc")
 
     @cached_property
     def fingerprint(self) -> str:
@@ -202,3 +268,8 @@ class Model:
             f"Model(detectors={self.num_detectors}, faults={self.num_faults}, "
             f"observables={self.num_observables})"
         )
+
+
+def _ones_of(matrix: Any) -> BitMatrix:
+    rows, columns = matrix.nonzero()
+    return from_entries(rows, columns, matrix.shape)

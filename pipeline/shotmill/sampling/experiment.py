@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shotmill.decoding import bits
-from shotmill.decoding.backend import Backend
+from shotmill.decoding.backend import Backend, slices
 from shotmill.decoding.bits import Array, joined
-from shotmill.decoding.chain import Begun, Recipe
-from shotmill.decoding.settings import Settings, Sinter
-from shotmill.decoding.stages.baseline import BaselineRecipe
-from shotmill.decoding.stages.propagation import parts
+from shotmill.decoding.chain import PartlyDecoded
+from shotmill.decoding.recipe import Recipe
+from shotmill.decoding.settings import Settings
 from shotmill.problems.model import Model
 from shotmill.sampling.shots import ShotSource, shot_source, split_row
 from shotmill.sampling.tally import OBSERVABLE_ERRORS
@@ -29,15 +28,13 @@ class Job:
     """What a worker is sent for a point. It discards shots that fire a `postselected` detector."""
 
     source: ShotSource
-    recipe: Recipe | BaselineRecipe
+    recipe: Recipe
     postselected: Sequence[int] = ()
 
     @classmethod
-    def of(cls, model: Model, settings: Settings | Sinter, seed: int) -> Job:
-        source, postselected = shot_source(model, seed), model.postselected.tolist()
-        if isinstance(settings, Sinter):
-            return cls(source, BaselineRecipe.of(model, settings), postselected)
-        return cls(source, Recipe.of(model, settings), postselected)
+    def of(cls, model: Model, settings: Settings, seed: int) -> Job:
+        recipe = Recipe.of(model, settings)
+        return cls(shot_source(model, seed), recipe, model.postselected.tolist())
 
 
 class BlockCounts(NamedTuple):
@@ -61,15 +58,15 @@ class Experiment:
         self._sample = job.source.sampler(backend)
         self._postselected = None  # or a row of words, with those detectors' bits set
         if job.postselected:
-            mask = np.isin(np.arange(job.recipe.num_detectors), job.postselected)
+            mask = np.isin(np.arange(job.recipe.model.num_detectors), job.postselected)
             self._postselected = backend.xp.asarray(bits.pack(mask[None]))
         self._build()
-        self.num_edges = job.recipe.num_edges
+        self.num_edges = job.recipe.model.checks.nnz
         self.seconds = 0.0  # for its user to keep: how long it has run
 
     def tune(self) -> None:
         """Try launch shapes, and go on with the quickest. The counts stay the same."""
-        if isinstance(self._recipe, Recipe) and self._recipe.tune(self._backend, self._sample):
+        if self._recipe.choose_shapes(self._backend):
             self._build()
 
     def _build(self) -> None:
@@ -80,14 +77,14 @@ class Experiment:
     def run(self, bounds: NDArray[np.int64]) -> BlockCounts:
         """Count the blocks of shots that lie between neighbouring `bounds`."""
         backend, first = self._backend, int(bounds[0])
-        width = OBSERVABLE_ERRORS + self._recipe.num_observables
+        width = OBSERVABLE_ERRORS + self._recipe.model.num_observables
         counts = backend.xp.zeros((len(bounds) - 1, width), np.int64)
         failed_shots = np.empty(0, np.int64)
         for shots, begun, truth, kept in self._begin(first, int(bounds[-1])):
             within = backend.xp.asarray(np.clip(bounds - shots.start, 0, len(shots)))
             if kept is not None:
                 within = backend.xp.searchsorted(kept, within)
-            failed = backend.tally(*self._chain.finish(begun), truth, within, counts)
+            failed = backend.tally(self._chain.finish(begun), truth, within, counts)
             if room := FAILED_SHOTS_KEPT - len(failed_shots):
                 rows = backend.xp.flatnonzero(failed)[:room]
                 found = backend.to_host(rows if kept is None else kept[rows])
@@ -95,14 +92,16 @@ class Experiment:
             del begun, truth, kept, failed  # the next shots reuse their memory
         return BlockCounts(backend.to_host(counts).copy(), failed_shots)
 
-    def _begin(self, first: int, last: int) -> Iterator[tuple[range, list[Begun], Array, Array]]:
+    def _begin(
+        self, first: int, last: int
+    ) -> Iterator[tuple[range, list[PartlyDecoded], Array, Array]]:
         """Runs of shots that have been through the first stage, as long as memory allows; their
         true observables; and, with postselection, which of the run's shots were kept."""
         backend, start = self._backend, first
         begun, truths, kept = [], [], []
-        for part in parts(last - first, self._chain.shot_bytes, backend):
+        for part in slices(last - first, self._chain.shot_bytes, backend):
             at, stop = first + part.start, first + part.stop
-            events, truth = split_row(self._sample(at, stop - at), self._recipe.num_detectors)
+            events, truth = split_row(self._sample(at, stop - at), self._recipe.model.num_detectors)
             if self._postselected is not None:
                 rows = backend.xp.flatnonzero(~(events & self._postselected).any(axis=1))
                 events, truth = events[rows], truth[rows]

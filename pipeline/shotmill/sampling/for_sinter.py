@@ -10,10 +10,10 @@ import sinter
 import stim
 from numpy.typing import NDArray
 
-from shotmill.decoding.chain import Recipe
 from shotmill.decoding.decoder import Decoder
 from shotmill.decoding.default import for_model
 from shotmill.decoding.devices import BackendChoice, choose_backend, open_backend, with_precision
+from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Auto, MinSum, Relay, Settings, SumProduct
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shotmill.decoding import bits
 from shotmill.decoding.cpu.backend import CpuBackend
 from shotmill.decoding.cpu.shots import hit_faults
-from shotmill.decoding.settings import Settings, Sinter, settings_from_json
+from shotmill.decoding.settings import Settings, settings_from_json
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
 from shotmill.problems.problem import problem_from_json
@@ -45,7 +45,7 @@ class Replay:
     events: NDArray[np.bool_]
     observables: NDArray[np.bool_]
     model: Model
-    settings: Settings | Sinter
+    settings: Settings
 
     @property
     def discarded(self) -> NDArray[np.bool_]:

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from shotmill.decoding.description import decoder_labels
-from shotmill.decoding.settings import settings_from_json
+from shotmill.decoding.settings import Auto, settings_from_json
 from shotmill.problems.noise import added_noise_name
 from shotmill.problems.problem import problem_from_json
 from shotmill.store import arrays, schema
@@ -181,8 +181,9 @@ def _possible_counts(snapshot: Snapshot) -> Any:
 
 def _upgrade(snapshot: Snapshot) -> None:
     values, runs = snapshot.values, snapshot.root["attributes"]["runs"]
-    # Relay had no `min_solutions` label at its default.
-    _add_labels(snapshot, [*(name for name in _LABELS if name not in values), "min_solutions"])
+    # Relay had no label for `min_solutions` at its default, and none for `scale`.
+    missing = [name for name in _LABELS if name not in values]
+    _add_labels(snapshot, [*missing, "min_solutions", "scale"])
     for row, (text, source) in enumerate(zip(values["settings"], values["source"], strict=True)):
         _upgrade_problem(values, row, _fields(source))
         if settings := _settings(text):
@@ -245,7 +246,7 @@ def _add_labels(snapshot: Snapshot, names: list[str]) -> None:
 @cache
 def _decoder_labels(text: str, kind: str) -> dict[str, Any]:
     settings = _settings(text)
-    return decoder_labels(settings, automatic=kind == "auto") if settings else {}
+    return decoder_labels(settings, Auto() if kind == "auto" else None) if settings else {}
 
 
 @cache

@@ -238,11 +238,8 @@ class Store(Contents):
 
 
 @contextmanager
-def writing(path: FilePath, counters: int = 0) -> Iterator[Store]:
-    """Lock a store, making it first if need be. A damaged store is refused, and left as it is.
-
-    `counters` is not needed, since a store makes room for counters as they are declared.
-    """
+def writing(path: FilePath) -> Iterator[Store]:
+    """Lock a store, making it first if need be. A damaged store is refused, and left as it is."""
     unlocked = Store(path)
     if storage.is_vacant(path := unlocked.path):
         unlocked._create()

@@ -12,14 +12,15 @@ from cachetools import LRUCache
 
 from shotmill.decoding.default import for_model
 from shotmill.decoding.description import (
+    behaviour_marks,
     check_decodable,
     decoder_labels,
     hard_shot_work,
 )
-from shotmill.decoding.devices import BackendName, with_precision
-from shotmill.decoding.settings import Auto, Settings, Sinter, settings_from_json
+from shotmill.decoding.precision import PRECISIONS, BackendName, with_precision
+from shotmill.decoding.settings import Auto, Settings, Sinter, settings_from_json, stages_of
 from shotmill.decoding.stages.baseline import BaselineRecipe
-from shotmill.decoding.stages.baseline_code import find_code, forget_edited_modules
+from shotmill.decoding.stages.baseline_code import find_code
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.model import Model
 from shotmill.problems.problem import Problem
@@ -42,7 +43,7 @@ class Point:
 
     id: str
     problem: Problem
-    settings: Settings | Sinter
+    settings: Settings
     labels: Mapping[str, Any]
     work: float  # the edge updates of a hard shot; infinite if that cannot be told
 
@@ -108,7 +109,7 @@ class Plan:
             raise ShotmillError(f"{point.problem.name} changed during the run. Run it again.")
         return Job.of(model, point.settings, self.sweep.seed)
 
-    def ledger(self, point: Point, stored: Contents) -> PointTotals:
+    def totals(self, point: Point, stored: Contents) -> PointTotals:
         counts = stored.counts_of(point.id)
         stop = self.sweep.stop.after(counts.get(schema.MICROSECONDS.name, 0) / 1e6)
         return PointTotals(stop, point.settings, point.labels["num_observables"], counts)
@@ -130,16 +131,15 @@ class Plan:
             )
         return model
 
-    def _point(self, problem: Problem, model: Model, given: Auto | Settings | Sinter) -> Point:
-        asked: Settings | Sinter = for_model(given, model)
-        fingerprints = [model.fingerprint]
-        packages = None
-        if isinstance(asked, Sinter):
-            forget_edited_modules(code := self._find_code(asked))
-            baseline = BaselineRecipe.of(model, asked)
-            baseline.compile()
-            fingerprints += [baseline.fingerprint, code.fingerprint]
-            packages = json.dumps(code.versions, sort_keys=True)
+    def _point(self, problem: Problem, model: Model, given: Auto | Settings) -> Point:
+        asked = for_model(given, model)
+        fingerprints, packages = [model.fingerprint, *behaviour_marks(asked, model)], {}
+        for stage in stages_of(asked):
+            if isinstance(stage, Sinter):
+                baseline = BaselineRecipe.of(model, stage, self._find_code(stage))
+                baseline.compile()
+                fingerprints += [baseline.fingerprint, baseline.code.fingerprint]
+                packages |= baseline.code.versions
         check_decodable(asked, model)
         request = point_id(fingerprints, asked, self.sweep.seed)
         settings = self._stored_settings(request, model) or with_precision(asked, self.backend)
@@ -147,7 +147,7 @@ class Plan:
         identity = point_id(fingerprints, settings, self.sweep.seed)
         labels = {
             **problem.labels(),
-            **decoder_labels(settings, automatic=isinstance(given, Auto)),
+            **decoder_labels(settings, self._resolved(given) if isinstance(given, Auto) else None),
             "seed": self.sweep.seed,
             "id": identity,
             "request": request if request != identity else None,
@@ -156,12 +156,17 @@ class Plan:
             "source": problem.model_dump_json(),
             "num_observables": model.num_observables,
             "point_version": point_version(ALGORITHM_REVISION, fingerprints, settings),
-            "decoder_packages": packages,
+            "decoder_packages": json.dumps(packages, sort_keys=True) if packages else None,
             SAVED_MODEL: self._encode_model(model),
         }
         return Point(identity, problem, settings, labels, hard_shot_work(settings, model))
 
-    def _stored_settings(self, request: str, model: Model) -> Settings | Sinter | None:
+    def _resolved(self, auto: Auto) -> Auto:
+        """A default that needs no BP is labelled with the precision that its neighbours have."""
+        usual = PRECISIONS[self.backend][0]
+        return auto.model_copy(update={"precision": usual}) if auto.precision == "auto" else auto
+
+    def _stored_settings(self, request: str, model: Model) -> Settings | None:
         """The settings that a stored point began with, so that "auto" keeps its first precision."""
         if request not in self._requests:
             return None

@@ -54,7 +54,7 @@ class Run:
     def __init__(self, plan: Plan, store: Store, pool: WorkerPool) -> None:
         self.plan, self.path, self.pool = plan, store.path, pool
         self._store, self._points = store, {point.id: point for point in plan.points}
-        self._totals = {point.id: plan.ledger(point, store) for point in plan.points}
+        self._totals = {point.id: plan.totals(point, store) for point in plan.points}
         self._sizers = {
             identity: BatchSizer(totals, plan.backend, self._points[identity].work)
             for identity, totals in self._totals.items()
@@ -197,7 +197,7 @@ def open_run(
     with where:
         plan = Plan(sweep, backend, stored, models)
     on_planned()
-    with writing(out, max(len(point.counters) for point in plan.points)) as store:
+    with writing(out) as store:
         yield Run(plan, store, pool)
 
 

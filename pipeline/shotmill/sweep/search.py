@@ -20,7 +20,7 @@ from scipy.stats import binomtest
 from shotmill.cluster.pool import WorkerPool
 from shotmill.decoding.default import for_model
 from shotmill.decoding.devices import BackendChoice
-from shotmill.decoding.settings import Cascade, MinSum, Relay, Settings, stages_of
+from shotmill.decoding.settings import MinSum, Relay, Settings, bp_of, with_bp
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
 from shotmill.sweep.plan import ModelCache
@@ -93,12 +93,14 @@ class Tuned(NamedTuple):
         ) + table.replace("[decoders]", "[[decoders]]", 1).rstrip()
 
 
-def _changed_fields(settings: Settings) -> dict[str, Any]:
-    """The kind, and the fields that differ from their defaults."""
-    fields = {"kind": settings.kind, **settings.model_dump(mode="json", exclude_defaults=True)}
-    if isinstance(settings, Cascade):
-        fields["stages"] = [*map(_changed_fields, settings.stages)]
-    return fields
+def _changed_fields(value: Any) -> Any:
+    """Of settings: their kind, and the fields that differ from their defaults."""
+    if isinstance(value, tuple):
+        return [*map(_changed_fields, value)]
+    if not isinstance(value, Settings):
+        return value
+    changed = {"kind": value.kind, **value.model_dump(exclude_defaults=True)}
+    return {name: _changed_fields(getattr(value, name)) for name in changed}
 
 
 class Search:
@@ -118,7 +120,7 @@ class Search:
             )
         self._sweep, self._pool, self._budget, self._models = sweep, pool, seconds, ModelCache()
         self._start: Settings = for_model(sweep.decoders[0], self._models[problems[0]])
-        kinds = {type(stage) for stage in stages_of(self._start)}
+        kinds = {type(bp) for bp in bp_of(self._start)}
         if not kinds & {Relay, MinSum}:
             raise ShotmillError(f"{self._start.kind} has nothing to tune. Start from relay.")
         self._space: dict[str, Any] = _RELAY_SPACE if Relay in kinds else _MIN_SUM_SPACE
@@ -199,13 +201,9 @@ class Search:
         """The starting decoder with these values. A cascade's Relay stages that have no later legs
         are meant to be quick, and are left as they are."""
         values = {name: round(value, 3) for name, value in values.items()}
-        stages = stages_of(self._start)
-        fitting = [s for s in stages if values.keys() <= type(s).model_fields.keys()]
-        chosen = [stage for stage in fitting if getattr(stage, "legs", 1)] or fitting
-        varied = tuple(s.model_copy(update=values) if s in chosen else s for s in stages)
-        if isinstance(self._start, Cascade):
-            return self._start.model_copy(update={"stages": varied})
-        return varied[0]
+        fitting = [bp for bp in bp_of(self._start) if values.keys() <= type(bp).model_fields.keys()]
+        chosen = [bp for bp in fitting if getattr(bp, "legs", 1)] or fitting
+        return with_bp(self._start, lambda bp: bp.model_copy(update=values) if bp in chosen else bp)
 
     def _decode(self, decoders: Sequence[Settings], stop: Stop, draw: int) -> list[Status]:
         seed = (self._sweep.seed + draw * _SEED_STEP) % 2**63

@@ -9,7 +9,7 @@ from typing import Annotated, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 
-from shotmill.decoding.settings import Auto, Settings, Sinter, Tagged
+from shotmill.decoding.settings import Auto, Settings, Tagged
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.text_files import FilePath, parse_file, user_path
 from shotmill.problems.sources import Problems
@@ -70,7 +70,7 @@ class Sweep(Strict):
     )
     stop: Stop
     problems: OneOrMore[Problems] = Field(description="What to draw shots from.")
-    decoders: OneOrMore[Tagged[Auto | Settings | Sinter]] = Field(
+    decoders: OneOrMore[Tagged[Auto | Settings]] = Field(
         default=(Auto(),), description="Each decodes the same shots of a problem."
     )
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from shotmill.decoding.settings import Settings, Sinter, stages_of
+from shotmill.decoding.description import stage_count
+from shotmill.decoding.settings import Settings
 from shotmill.sampling import tally
 from shotmill.sampling.blocks import block_edges, round_up
 from shotmill.sampling.experiment import FAILED_SHOTS_KEPT, Batch
@@ -12,7 +13,7 @@ from shotmill.store import schema
 from shotmill.sweep.spec import Stop
 
 
-def _columns(settings: Settings | Sinter, observables: int) -> dict[str, int]:
+def _columns(settings: Settings, observables: int) -> dict[str, int]:
     """For each counter of the store that a tally feeds, the tally's column."""
     bins = tally.ITERATION_BINS[settings.most_iterations >= tally.ITERATION_BINS].tolist()
     columns = {
@@ -21,7 +22,7 @@ def _columns(settings: Settings | Sinter, observables: int) -> dict[str, int]:
         schema.ITERATIONS.name: tally.ITERATIONS,
     }
     for variable, first, indices in (
-        (schema.STAGE_SHOTS, tally.LAST_STAGE, range(len(stages_of(settings)) or 1)),
+        (schema.STAGE_SHOTS, tally.LAST_STAGE, range(stage_count(settings))),
         (schema.ITERATION_HISTOGRAM, tally.HISTOGRAM, bins),
         (schema.OBSERVABLE_ERRORS, tally.OBSERVABLE_ERRORS, range(observables)),
     ):
@@ -32,7 +33,7 @@ def _columns(settings: Settings | Sinter, observables: int) -> dict[str, int]:
 _FAILURES = [schema.FAILED_SHOTS.counter(index) for index in range(FAILED_SHOTS_KEPT)]
 
 
-def counter_names(settings: Settings | Sinter, observables: int) -> list[str]:
+def counter_names(settings: Settings, observables: int) -> list[str]:
     return [
         schema.SHOTS.name,
         schema.DISCARDS.name,
@@ -46,7 +47,7 @@ class PointTotals:
     """Always covers shots 0 to `shots` − 1, with no gap."""
 
     def __init__(
-        self, stop: Stop, settings: Settings | Sinter, observables: int, stored: Mapping[str, int]
+        self, stop: Stop, settings: Settings, observables: int, stored: Mapping[str, int]
     ) -> None:
         self.stop = stop
         self.shots = stored.get(schema.SHOTS.name, 0)

@@ -5,11 +5,12 @@ import pytest
 
 from shotmill import MinSum, Relay, SumProduct
 from shotmill.bench.studies.kernels import kernel_source
-from shotmill.decoding.backend import Extras
+from shotmill.decoding.answers import Extras
 from shotmill.decoding.gpu import banks, direct, programs, resident, source, tiled
 from shotmill.decoding.gpu.layout import NONE, Card
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.schedule import Schedule
+from shotmill.decoding.views import Views
 from support import H100, ROOT, T4, built_in, ragged_model
 
 CARDS = [T4, Card(80, 166_912, 167_936, 2048), Card(89, 101_376, 102_400, 1536), H100]
@@ -18,8 +19,8 @@ CARDS = [T4, Card(80, 166_912, 167_936, 2048), Card(89, 101_376, 102_400, 1536),
 @pytest.fixture(scope="module", params=["ragged", "gross"])
 def graph(request):
     if request.param == "ragged":
-        return Graph.of(ragged_model(), "all")
-    return Graph.of(built_in("bb144", 0.003), "basis")
+        return Graph.of(ragged_model())
+    return Views(built_in("bb144", 0.003)).graph("basis")
 
 
 def halves(words, axis=0):
@@ -82,14 +83,16 @@ def test_each_check_lists_its_own_segments_in_order(graph):
     [(H100, "basis", "resident"), (H100, "all", "tiled"), (T4, "basis", "tiled")],
 )
 def test_the_design_suits_the_cards_shared_memory(card, detectors, design):
-    graph = Graph.of(built_in("bb144", 0.003), detectors)
+    graph = Views(built_in("bb144", 0.003)).graph(detectors)
     layout = programs.choose_layout(graph, "float16", card, False)
     assert layout.design == design
     assert layout.shared_bytes * layout.blocks_per_sm < card.shared_per_sm
 
 
 def test_tuning_tries_the_untuned_shape_first_and_every_family():
-    shapes = programs.all_shapes(Graph.of(built_in("bb72", 0.003), "basis"), "float16", H100, False)
+    shapes = programs.all_shapes(
+        Views(built_in("bb72", 0.003)).graph("basis"), "float16", H100, False
+    )
     tried = programs.promising(shapes)
     assert tried[0] == shapes[0]
     assert len(tried) < len(shapes)
@@ -99,26 +102,26 @@ def test_tuning_tries_the_untuned_shape_first_and_every_family():
 @pytest.mark.parametrize("card", CARDS, ids=lambda card: f"sm_{card.arch}")
 def test_every_kernel_compiles(card):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    graph = Graph.of(ragged_model(), "all")
-    plain, everything = Extras(), Extras(corrections=True, posteriors="answer")
+    graph = Graph.of(ragged_model())
+    plain, everything = Extras(), Extras(corrections="all", posteriors="answer")
     simple = direct.direct_layout(graph, card)
-    variants = [(simple, SumProduct(), "float32", everything)]
+    variants = [(simple, Schedule.of(SumProduct()), "float32", everything)]
     for precision in ("float16", "float32"):
         shapes = resident.shapes(graph, precision, card)[0], tiled.shapes(graph, card)[0]
         layouts = [programs.choose_layout(graph, precision, card, False, shape) for shape in shapes]
         for layout in [*layouts, simple]:
-            variants.append((layout, Relay(gamma_max=1), precision, everything))
-            variants.append((layout, MinSum(scale=0.5), precision, Extras(posteriors="peak")))
+            relay = Schedule.of(Relay(gamma_max=1))._replace(own_priors=True)
+            min_sum = Schedule.of(MinSum(scale=0.5))
+            variants.append((layout, relay, precision, everything))
+            variants.append((layout, min_sum, precision, Extras(posteriors="peak")))
     sources = [
         source.shots_source(),
+        source.rows_source(),
         kernel_source(16),
         (ROOT / "pipeline/shotmill/timing/wait.cu").read_text(),
         programs.osd_program(graph, 0, plain, card).source,
         programs.osd_program(graph, 10, everything, card._replace(shared_per_block=0)).source,
-        *(
-            programs.decoder_program(graph, layout, Schedule.of(kind), *rest, card.arch).source
-            for layout, kind, *rest in variants
-        ),
+        *(programs.decoder_program(graph, *each, card.arch).source for each in variants),
     ]
 
     options = [option.encode() for option in (*source.OPTIONS, f"-arch=sm_{card.arch}")]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from shotmill import Cascade, Decoder, MinSum, Model, Relay, SumProduct
-from shotmill.decoding.chain import Recipe
 from shotmill.decoding.devices import open_backend
 from shotmill.decoding.gpu import direct, programs, resident, tiled
+from shotmill.decoding.recipe import Recipe
 from shotmill.sampling.experiment import Experiment, Job
 from shotmill.sampling.shots import shot_source
 from support import assert_same_answers, built_in, matrix_shots, ragged_model

@@ -13,8 +13,8 @@ from shotmill.bench.figures import finish
 from shotmill.bench.reading import NOT_SEEN, describe_line, groups, seconds
 from shotmill.bench.study import Curve, Study, cases_of
 from shotmill.decoding import bits
-from shotmill.decoding.chain import Recipe
 from shotmill.decoding.devices import BackendName, open_backend, with_precision
+from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import MinSum
 from shotmill.problems.codes import memory_circuit
 from shotmill.problems.model import Model
@@ -52,11 +52,11 @@ def _setup(recipe: Recipe, pool: Any, backend: BackendName, mode: str, shots: in
 
         phase("allocation", lambda: device.xp.empty(device.workspace_bytes, np.uint8))
         first = phase("copies", lambda: device.xp.asarray(events[:1]))
-        answers = phase("kernel", lambda: chain.decode(first)[0])
+        answers = phase("kernel", lambda: chain.decode(first).observables)
         iterations = phase("copies", lambda: device.to_host(answers.iterations)).sum()
 
         for rows in [events[1:]] if mode == "batched" else events[1:, None]:
-            answers = chain.decode(device.xp.asarray(rows))[0]
+            answers = chain.decode(device.xp.asarray(rows)).observables
             iterations += device.to_host(answers.iterations).sum()
         return int(iterations)
 

@@ -14,7 +14,7 @@ from shotmill.bench.reading import groups, samples_of, seconds
 from shotmill.bench.study import Curve, Grid, Study, cases_of
 from shotmill.decoding.decoder import Decoder
 from shotmill.decoding.devices import PRECISIONS, BackendName
-from shotmill.decoding.settings import MinSum, Relay, Stage
+from shotmill.decoding.settings import Bp, MinSum, Relay
 from shotmill.problems.codes import memory_circuit
 from shotmill.problems.model import Model
 from shotmill.timing.timer import Case, Timing
@@ -25,7 +25,7 @@ _MODELS: dict[str, tuple[dict[str, Any], str]] = {
     "bb72": ({"code": "bb72"}, "basis"),
     "bb144": ({"code": "bb144"}, "basis"),
 }
-_DECODERS: dict[str, Stage] = {"relay": Relay(), "bp-osd": MinSum(max_iterations=80, osd_order=10)}
+_DECODERS: dict[str, Bp] = {"relay": Relay(), "bp-osd": MinSum(max_iterations=80, osd_order=10)}
 _BATCHES = {"gpu": (256, 4096, 65_536, 262_144), "cpu": (16, 128, 1024)}
 
 

@@ -10,8 +10,9 @@ import psutil
 from numpy.typing import NDArray
 
 from shotmill.decoding import bits
-from shotmill.decoding.backend import Answers, Extras, Propagator, Sampler, Solver
-from shotmill.decoding.cpu import osd, shots
+from shotmill.decoding.answers import Answers, Extras
+from shotmill.decoding.backend import Propagator, Sampler, Solver
+from shotmill.decoding.cpu import osd, rows, shots
 from shotmill.decoding.cpu.propagate import propagate
 from shotmill.decoding.cpu.simd import LANES
 from shotmill.decoding.cpu.tables import Tables
@@ -38,9 +39,9 @@ class CpuBackend:
 
     def sampler(self, tables: FaultTables) -> Sampler:
         def sample(start: int, count: int) -> NDArray[np.uint32]:
-            rows = np.empty((count, len(tables.blank)), np.uint32)
-            shots.sample(tables, start, rows)
-            return rows
+            drawn = np.empty((count, len(tables.blank)), np.uint32)
+            shots.sample(tables, start, drawn)
+            return drawn
 
         return sample
 
@@ -64,14 +65,14 @@ class CpuBackend:
                 lambda part, out: propagate(
                     tables, schedule, series, syndromes[part], own[part], out, peak
                 ),
-                Answers.blank(np, len(syndromes), graph, extras, precision),
+                graph.blank_answers(np, len(syndromes), extras, precision),
                 threads,
                 least=max(LANES, _LEAST_PART_EDGES // (graph.num_edges + 1)),
             )
 
         return decode
 
-    def tune(self, graph: Graph, schedule: Schedule, precision: Precision, events: Any) -> bool:
+    def choose_shape(self, graph: Graph, schedule: Schedule, precision: Precision) -> bool:
         return False  # there is only one way to run
 
     def ordered_statistics(self, graph: Graph, order: int, extras: Extras) -> Solver:
@@ -87,12 +88,19 @@ class CpuBackend:
                 lambda part, out: osd.solve(
                     tables, order, syndromes[part], _ranked(posteriors[part]), out
                 ),
-                Answers.blank(np, len(chosen), graph, extras, "float32"),
+                graph.blank_answers(np, len(chosen), extras, "float32"),
                 threads,
                 least=1,
             )
 
         return solve
+
+    def for_rows(self, kernel: str, count: int, *arguments: Any) -> None:
+        function, row_bytes = getattr(rows, kernel), arguments[-1][:1].nbytes
+        least = _LEAST_PART_EDGES // (row_bytes + 100)
+        _share(
+            lambda part: function(*part.indices(count)[:2], *arguments), count, self._threads, least
+        )
 
     tally = staticmethod(shots.tally)
 
@@ -114,21 +122,26 @@ def _in_parts(
     def run(part: slice) -> None:
         kernel(part, Answers(*(array[part] for array in answers)))
 
-    count = len(answers.converged)
-    size = max(least, -(-count // (threads * _PARTS_PER_THREAD)))
+    _share(run, len(answers.converged), threads, least)
+    return answers
+
+
+def _share(run: Callable[[slice], None], count: int, threads: int, least: int) -> None:
+    size = max(1, least, -(-count // (threads * _PARTS_PER_THREAD)))
     if threads == 1 or count <= size:
         run(slice(count))
     else:
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(run, (slice(at, at + size) for at in range(0, count, size))))
-    return answers
 
 
 def _syndromes(
     graph: Graph, events: NDArray[np.uint32], chosen: NDArray[np.int64] | None
 ) -> NDArray[np.uint32]:
     chosen = np.arange(len(events)) if chosen is None else chosen
-    syndromes: NDArray[np.uint32] = bits.pack(graph.assumed_checks[None]).repeat(len(chosen), 0)
+    syndromes: NDArray[np.uint32] = np.zeros(
+        (len(chosen), bits.word_count(graph.num_checks)), np.uint32
+    )
     shots.select(events, chosen, graph.detectors, syndromes)
     return syndromes
 

@@ -11,7 +11,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from shotmill.decoding.backend import Answers
+from shotmill.decoding.answers import NO_SOLUTION, Answers
 from shotmill.decoding.cpu.tables import Tables
 
 Words = NDArray[np.uint64]
@@ -110,6 +110,7 @@ def _sweep(
 
 @register_jitable(forceinline=True)
 def _include(tables: Tables, variable: int, out: Answers, shot: int) -> None:
+    out.weight[shot] += tables.weights[variable]
     for word in range(out.observables.shape[1]):
         out.observables[shot, word] ^= tables.observables[variable, word]
     if out.corrections.shape[1]:
@@ -138,6 +139,7 @@ def solve(
 
         out.converged[shot] = _eliminate(tables, ranking, images, pivots, order > 0)
         if not out.converged[shot]:
+            out.weight[shot] = NO_SOLUTION
             continue
         if order > 0:
             for variable in _sweep(tables, ranking, images, pivots, order):

@@ -13,7 +13,7 @@ from numba import njit
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from shotmill.decoding.backend import Answers
+from shotmill.decoding.answers import NO_SOLUTION, WEIGHT_UNIT, Answers
 from shotmill.decoding.cpu.check_rules import absorb, encode, finish, reply
 from shotmill.decoding.cpu.simd import (
     FEW,
@@ -29,7 +29,6 @@ from shotmill.decoding.cpu.simd import (
     vectors,
 )
 from shotmill.decoding.cpu.tables import Tables
-from shotmill.decoding.graph import WEIGHT_UNIT
 from shotmill.decoding.schedule import Schedule
 
 
@@ -56,7 +55,7 @@ class _Step(NamedTuple):
 
 
 @register_jitable(forceinline=True)
-def _mix(x: int) -> int:
+def mix(x: int) -> int:
     x = ((x ^ x >> 16) * 0x7FEB352D) & 0xFFFFFFFF
     x = ((x ^ x >> 15) * 0x846CA68B) & 0xFFFFFFFF
     return x ^ x >> 16
@@ -67,7 +66,7 @@ def memory_strength(schedule: Schedule, leg: int, variable: int) -> float:
     """Relay's γ: a hash, so that it needs no table and is the same for every shot."""
     if leg == 0:
         return schedule.gamma0
-    uniform = np.float32(_mix(_mix(leg) ^ variable) >> 8) * np.float32(2.0**-24)
+    uniform = np.float32(mix(mix(leg) ^ variable) >> 8) * np.float32(2.0**-24)
     gamma: float = scalar_fma(
         uniform, np.float32(schedule.gamma_span), np.float32(schedule.gamma_min)
     )
@@ -327,5 +326,6 @@ def propagate(
             else:
                 out.converged[shot] = solutions[lane] >= schedule.quorum
                 out.iterations[shot] = totals[lane]
+                out.weight[shot] = best[lane] if solutions[lane] else NO_SOLUTION
                 fresh |= 1 << lane
                 live ^= 1 << lane

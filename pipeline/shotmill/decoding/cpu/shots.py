@@ -5,7 +5,7 @@ from numba import njit
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from shotmill.decoding.backend import Answers
+from shotmill.decoding.answers import Answers
 from shotmill.sampling.shots import FaultTables
 from shotmill.sampling.tally import (
     ERRORS,
@@ -99,7 +99,6 @@ def select(
 @njit(cache=True, nogil=True)
 def tally(
     answers: Answers,
-    stages: NDArray[np.uint8],
     truth: NDArray[np.uint32],
     edges: NDArray[np.int64],
     counts: NDArray[np.int64],
@@ -107,6 +106,8 @@ def tally(
     failed = np.zeros(len(truth), np.bool_)
     for block, row in enumerate(counts):
         for shot in range(edges[block], edges[block + 1]):
+            if answers.confidence[shot] < 0:  # Its decoder has discarded it.
+                continue
             for word in range(truth.shape[1]):
                 wrong = answers.observables[shot, word] ^ truth[shot, word]
                 if wrong:
@@ -118,6 +119,6 @@ def tally(
             row[ERRORS] += failed[shot]
             row[UNCONVERGED] += not answers.converged[shot]
             row[ITERATIONS] += iterations
-            row[LAST_STAGE + stages[shot]] += 1
+            row[LAST_STAGE + answers.stage[shot]] += 1
             row[HISTOGRAM + _pick(ITERATION_BINS, iterations + 1, 0, len(ITERATION_BINS)) - 1] += 1
     return failed

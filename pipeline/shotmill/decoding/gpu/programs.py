@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shotmill.decoding.backend import Extras
+from shotmill.decoding.answers import WEIGHT_UNIT, Extras
 from shotmill.decoding.bits import word_count
 from shotmill.decoding.gpu import resident, tiled
 from shotmill.decoding.gpu.direct import direct_layout
@@ -24,7 +24,7 @@ from shotmill.decoding.gpu.layout import (
     syndromes_fit,
 )
 from shotmill.decoding.gpu.source import assemble
-from shotmill.decoding.graph import MESSAGE_CAP, WEIGHT_UNIT, Graph
+from shotmill.decoding.graph import MESSAGE_CAP, Graph
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.settings import Precision
 
@@ -74,7 +74,7 @@ def promising(shapes: Sequence[Shape]) -> list[Shape]:
     return chosen
 
 
-@lru_cache(maxsize=2)  # a stage with OSD makes two programs of one layout
+@lru_cache(maxsize=4)  # The stages of a decoder make several programs of each basis's layout.
 def choose_layout(
     graph: Graph, precision: Precision, card: Card, sum_product: bool, shape: Shape | None = None
 ) -> Layout:

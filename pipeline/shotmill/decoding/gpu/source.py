@@ -6,11 +6,13 @@ from importlib.resources import files
 
 import numpy as np
 
+from shotmill.decoding.moves import SWEEP_STEP
 from shotmill.sampling import tally
 
 Constants = Mapping[str, int | float | Sequence[int] | Sequence[float]]
 
 OPTIONS = ("--std=c++20", "--device-as-default-execution-space")
+UNOPTIMISED = ("--ptxas-options=-O0",)
 SAMPLER_TEAM = 8  # threads a shot
 
 
@@ -24,6 +26,10 @@ def shots_source() -> str:
     columns = "ERRORS UNCONVERGED ITERATIONS LAST_STAGE HISTOGRAM OBSERVABLE_ERRORS".split()  # noqa: SIM905
     constants = {name: getattr(tally, name) for name in columns}
     return assemble("shots.cu", {**constants, "SAMPLER_TEAM": SAMPLER_TEAM})
+
+
+def rows_source() -> str:
+    return assemble("rows.cu", {"SWEEP_STEP": SWEEP_STEP})
 
 
 def _with_includes(file: str, seen: set[str]) -> str:

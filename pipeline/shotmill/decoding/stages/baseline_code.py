@@ -49,11 +49,6 @@ class BaselineCode(NamedTuple):
         return hashlib.sha256(json.dumps(self, sort_keys=True).encode()).hexdigest()
 
 
-def code_fingerprint(settings: Sinter) -> str:
-    """A hash that changes when the baseline's source is edited or a package behind it changes."""
-    return find_code(settings).fingerprint
-
-
 def find_code(settings: Sinter) -> BaselineCode:
     """Follow the imports of the user's module, or of sinter's own module for a built-in decoder."""
     importlib.invalidate_caches()

@@ -1,97 +1,172 @@
-"""One stage of a decoder on one device: BP, then OSD for what BP gave up on."""
+"""The stage that runs BP, and then OSD on the shots that BP gave up on."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from shotmill.decoding import bits
-from shotmill.decoding.backend import Answers, Backend, Extras
+from shotmill.decoding.answers import NO_SOLUTION, Answers, Extras, rough_confidence
+from shotmill.decoding.backend import Backend, slices, upload
+from shotmill.decoding.bit_map import BitMap, placing
 from shotmill.decoding.bits import Array
-from shotmill.decoding.graph import Graph, View
+from shotmill.decoding.correlation import Links
+from shotmill.decoding.graph import Graph
 from shotmill.decoding.schedule import Schedule
-from shotmill.decoding.settings import HINT_LEGS, Detectors, Precision, Stage
-from shotmill.decoding.stages.correlation import Links
+from shotmill.decoding.settings import HINT_LEGS, Bp, Precision, Relay
+from shotmill.decoding.views import OPPOSITE, View, Views
+from shotmill.errors import ShotmillError
 
-# The graphs that a stage decodes. Its answer is on the last.
-VIEWS: dict[Detectors, tuple[View, ...]] = {
-    "all": ("all",),
-    "basis": ("basis",),
-    "correlated": ("other", "basis"),
-}
+MOST_OSD_CHECKS = 16_000  # for a decoder that we choose, since OSD's time grows as their cube
 
 
-def parts(count: int, shot_bytes: int, backend: Backend) -> Iterator[slice]:
-    """Cut `count` shots into equal parts that fit the backend's workspace.
+class GraphDecoder:
+    """BP and OSD on one graph. Corrections and priors are in the order of its variables."""
 
-    No shots make one empty part, so that decoding nothing compiles everything.
-    """
-    most = max(1, backend.workspace_bytes // max(1, shot_bytes))
-    number = max(1, -(-count // most))
-    return (slice(count * i // number, count * (i + 1) // number) for i in range(number))
-
-
-class StageDecoder:
     def __init__(
-        self,
-        stage: Stage,
-        graphs: Mapping[View, Graph],
-        links: Links | None,
-        backend: Backend,
-        extras: Extras,
+        self, graph: Graph, settings: Bp, backend: Backend, extras: Extras, *, own_priors: bool
     ) -> None:
-        views, precision = VIEWS[stage.detectors], cast(Precision, stage.precision)
-        self._backend, self._graph = backend, graphs[views[-1]]
-        schedule = Schedule.of(stage)
-        self._hint = None
-        if stage.detectors == "correlated":
-            assert links is not None
-            brief = schedule._replace(solutions=1, quorum=1, legs=min(schedule.legs, HINT_LEGS))
-            self._hint = backend.propagator(
-                graphs["other"], brief, precision, Extras(corrections=True)
-            )
-            self._prior_bytes = 2 * np.dtype(precision).itemsize * self._graph.num_variables
-            self._weigh = links.weigher(backend.xp, precision)
-            schedule = schedule._replace(own_priors=True)
-        self._propagate = backend.propagator(self._graph, schedule, precision, extras)
-        self._assumed = backend.xp.asarray(bits.pack(self._graph.assumed_observables[None]))
+        self._backend, self._graph = backend, graph
+        schedule = Schedule.of(settings)._replace(own_priors=own_priors)
+        precision = cast(Precision, settings.precision)
+        self._observables, self._keeps_corrections = None, bool(extras.corrections)
+        if graph.kernel_observables < graph.observables.shape[0]:
+            self._observables = BitMap(graph.observables, backend)
+        corrections = extras.corrections or self._observables
+        extras = extras._replace(corrections="basis" if corrections else None)
+        self._propagate = backend.propagator(graph, schedule, precision, extras)
         self._solve = None
-        if stage.osd_order is not None:
+        if settings.osd_order is not None:
             # Keeping every shot's posteriors would cost more than finding them again for the few
             # that need them. A shot that fails keeps its first leg's, so that is all to repeat.
-            wanted = Extras(posteriors="peak" if stage.osd_ranking == "lowest" else "answer")
-            first_leg = schedule._replace(legs=0)
-            self._repeat = backend.propagator(self._graph, first_leg, precision, wanted)
+            wanted = Extras(posteriors="peak" if settings.osd_ranking == "lowest" else "answer")
+            self._repeat = backend.propagator(graph, schedule._replace(legs=0), precision, wanted)
             self._solve = backend.ordered_statistics(
-                self._graph, stage.osd_order, Extras(corrections=extras.corrections)
+                graph, settings.osd_order, Extras(extras.corrections)
             )
 
-    def decode(self, events: Array, shots: Array | None) -> Answers:
-        """Decode those rows of `events`, or every row if `shots` is None."""
-        if self._hint is None:
-            return self._decode(events, shots, None)
-        shots, found = self._backend.xp.arange(len(events)) if shots is None else shots, []
-        for part in parts(len(shots), self._prior_bytes, self._backend):
-            hint = self._hint(events, shots[part])
-            found.append(self._decode(events, shots[part], self._weigh(hint.corrections)))
-            found[-1].iterations[...] += hint.iterations
-        return Answers.joined(found)
-
-    def _decode(self, events: Array, shots: Array | None, priors: Array | None) -> Answers:
+    def __call__(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
         xp = self._backend.xp
         answers = self._propagate(events, shots, priors)
         if self._solve is not None:
             failed = xp.flatnonzero(~answers.converged)
-            for part in parts(len(failed), 8 * self._graph.num_variables, self._backend):
+            wanted = len(failed) or not len(answers.converged)  # With no shots, it compiles.
+            for part in slices(len(failed), 8 * self._graph.num_variables, self._backend):
+                if not wanted:
+                    break
                 rows = failed[part]
                 chosen = rows if shots is None else shots[rows]
                 repeated = self._repeat(events, chosen, None if priors is None else priors[rows])
                 found = self._solve(events, chosen, repeated.posteriors)
                 found.iterations[...] = answers.iterations[rows]
                 solved = xp.flatnonzero(found.converged)
-                answers.overwrite(rows[solved], Answers(*(array[solved] for array in found)))
-        if self._graph.assumed_observables.any():
-            answers.observables[...] ^= self._assumed
+                answers.overwrite(rows[solved], found.take(solved))
+        if self._observables:
+            answers = answers._replace(observables=self._observables(answers.corrections))
+        if not self._keeps_corrections:
+            answers = answers._replace(corrections=xp.empty((len(answers.weight), 0), np.uint32))
         return answers
+
+
+class Disturbance(NamedTuple):
+    """How a step of an ensemble disturbs its members' priors. The default is not at all."""
+
+    members: int = 1
+    step: int = 0
+    jitter: float = 0
+    repulsion: float = 0
+
+
+class PriorMaker:
+    """Makes each shot's priors on one graph, from its answer in the opposite basis."""
+
+    def __init__(self, links: Links, precision: Precision, backend: Backend) -> None:
+        self._links, self._precision = upload(links.rounded(precision), backend), precision
+        self._backend = backend
+
+    def __call__(self, source: Array, own: Array, disturbance: Disturbance) -> Array:
+        """`source` and `own` are each row's last corrections in the opposite basis and in this."""
+        rows, variables = len(source), self._links.unlinked.shape[1]
+        priors = self._backend.xp.empty((rows, variables), self._precision)
+        members, step, jitter, repulsion = disturbance
+        numbers = np.float32(repulsion), rows // members, step, np.float32(jitter)
+        self._backend.for_rows("set_priors", rows, self._links, source, own, *numbers, priors)
+        return priors
+
+
+class ViewDecoder:
+    """Decodes one view, after the opposite basis if it is to be correlated with that."""
+
+    def __init__(
+        self, view: View, settings: Bp, views: Views, backend: Backend, extras: Extras
+    ) -> None:
+        graph, precision = views.graph(view), cast(Precision, settings.precision)
+        self._backend, self._hint = backend, None
+        if settings.detectors == "correlated":
+            schedule = Schedule.of(settings)
+            brief = schedule._replace(solutions=1, quorum=1, legs=min(schedule.legs, HINT_LEGS))
+            opposite = views.graph(OPPOSITE[view])
+            self._hint = backend.propagator(opposite, brief, precision, Extras("basis"))
+            self._make_priors = PriorMaker(views.links(view), precision, backend)
+            self._prior_bytes = 2 * np.dtype(precision).itemsize * graph.num_variables
+        self._decode = GraphDecoder(graph, settings, backend, extras, own_priors=bool(self._hint))
+        self._to_faults = None
+        if extras.corrections:
+            self._to_faults = BitMap(placing(views.faults(view), views.model.num_faults), backend)
+
+    def __call__(self, events: Array, shots: Array | None) -> Answers:
+        if self._hint is None:
+            answers = self._decode(events, shots)
+        else:
+            shots, found = self._backend.xp.arange(len(events)) if shots is None else shots, []
+            for part in slices(len(shots), self._prior_bytes, self._backend):
+                hint = self._hint(events, shots[part])
+                priors = self._make_priors(hint.corrections, hint.corrections[:, :0], Disturbance())
+                found.append(self._decode(events, shots[part], priors))
+                found[-1].iterations[...] += hint.iterations
+            answers = Answers.joined(found)
+        if self._to_faults:
+            return answers._replace(corrections=self._to_faults(answers.corrections))
+        return answers
+
+
+class Propagation:
+    """The stage of `MinSum`, `SumProduct` and `Relay`."""
+
+    def __init__(self, settings: Bp, views: Views, backend: Backend, extras: Extras) -> None:
+        self._backend, self._moves, self._rest = backend, None, None
+        decoded = decoded_views(settings, views)
+        self._decoders = [ViewDecoder(view, settings, views, backend, extras) for view in decoded]
+        if extras.corrections == "all" and "all" not in decoded and views.graph("other").num_edges:
+            if not views.bases_are_whole:
+                raise ShotmillError(
+                    "answers in this model's two bases do not add up to its own faults, so this "
+                    'decoder has no corrections. Give every stage detectors="all".'
+                )
+            self._moves = upload(views.moves, backend)
+            if "other" not in decoded:
+                osd_order = 0 if views.graph("other").num_checks <= MOST_OSD_CHECKS else None
+                rest = Relay(legs=HINT_LEGS, osd_order=osd_order, precision=settings.precision)
+                self._rest = ViewDecoder("other", rest, views, backend, Extras("all"))
+
+    def decode(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
+        xp = self._backend.xp
+        answers, *others = (decoder(events, shots) for decoder in self._decoders)
+        for other in others:
+            unsolved = (answers.weight == NO_SOLUTION) | (other.weight == NO_SOLUTION)
+            answers.weight[...] = xp.where(unsolved, NO_SOLUTION, answers.weight + other.weight)
+            answers.observables[...] ^= other.observables
+            answers.corrections[...] ^= other.corrections
+            answers.converged[...] &= other.converged
+            answers.iterations[...] += other.iterations
+        if self._rest:  # This only completes the corrections. The answer stays as it is.
+            answers.corrections[...] ^= self._rest(events, shots).corrections
+        if self._moves:  # An X and a Z fault become the Y fault that is likelier than both.
+            totals = xp.zeros(len(answers.weight), np.int64)
+            self._backend.for_rows("improve", len(totals), self._moves, answers.corrections, totals)
+        return answers._replace(confidence=rough_confidence(answers))
+
+
+def decoded_views(settings: Bp, views: Views) -> tuple[View, ...]:
+    """The views whose answers make up the stage's."""
+    return ("all",) if settings.detectors == "all" else views.answering

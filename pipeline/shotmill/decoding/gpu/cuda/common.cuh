@@ -12,6 +12,7 @@ using i64 = long long;
 constexpr int WARP = 32;
 constexpr u32 ALL = ~0u;
 constexpr u32 NONE = ~0u;
+constexpr i64 NO_SOLUTION = -1;  // as a weight
 
 extern __shared__ uint4 shared_memory[];
 
@@ -56,6 +57,15 @@ INLINE u32 bit_of(const u32* words, u32 index) { return words[index / 32] >> ind
 
 INLINE void toggle_bit(u32* words, u32 index) { atomicXor(words + index / 32, 1u << index % 32); }
 
+INLINE void add_weight(i64* total, i64 weight) { atomicAdd(reinterpret_cast<u64*>(total), weight); }
+
+// A hash, the same as the CPU's.
+INLINE u32 mix(u32 x) {
+  x = (x ^ x >> 16) * 0x7feb352d;
+  x = (x ^ x >> 15) * 0x846ca68b;
+  return x ^ x >> 16;
+}
+
 // A row a shot. `corrections` and `posteriors` are null when they are not wanted.
 struct Answers {
   u32* observables;  // zeroed
@@ -63,4 +73,7 @@ struct Answers {
   int* iterations;
   u32* corrections;  // zeroed
   float* posteriors;
+  i64* weight;  // zeroed
+  float* confidence;
+  u8* stage;
 };

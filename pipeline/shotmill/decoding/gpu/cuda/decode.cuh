@@ -153,22 +153,26 @@ class Decoder {
       keep = now.solutions == 0 || weight < now.best_weight;
       if (keep) now.best_weight = weight;
     }
-    if (keep) write_answer(lane, now.shot, now.leg > 0);
+    if (keep) write_answer(lane, now.shot, now.leg > 0, solved && schedule.solutions == 1);
     now.solutions += solved;
     now.iterations += age(lane, now.leg);
     if (finished && threadIdx.x == 0) {
       out.converged[now.shot] = now.solutions >= schedule.quorum;
       out.iterations[now.shot] = now.iterations;
+      if (now.solutions == 0) out.weight[now.shot] = NO_SOLUTION;
+      else if (schedule.solutions > 1) out.weight[now.shot] = now.best_weight;
     }
+  }
+
+  INLINE i64 weight_of(int lane, u32 position) const {
+    if constexpr (OWN_PRIORS) return -i64(to_float(priors_of(lane)[position], 0) / WEIGHT_UNIT);
+    else return context.variables.weights[position];
   }
 
   INLINE i64 answer_weight(int lane) {
     __shared__ i64 of_warp[THREADS / WARP];
     i64 weight = 0;
-    design.for_each_present(lane, [&](u32 at) {
-      if constexpr (OWN_PRIORS) weight -= i64(to_float(priors_of(lane)[at], 0) / WEIGHT_UNIT);
-      else weight += context.variables.weights[at];
-    });
+    design.for_each_present(lane, [&](u32 position) { weight += weight_of(lane, position); });
     for (int step = WARP / 2; step; step /= 2) weight += __shfl_xor_sync(ALL, weight, step);
     if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = weight;
     __syncthreads();
@@ -177,7 +181,8 @@ class Decoder {
     return weight;
   }
 
-  INLINE void write_answer(int lane, u64 shot, bool replacing) {
+  // A lone solution is compared with no other, so its weight is added up here, with no barrier.
+  INLINE void write_answer(int lane, u64 shot, bool replacing, bool weighing) {
     u32* observables = out.observables + shot * OBSERVABLE_WORDS;
     u32* corrections = out.corrections + shot * CORRECTION_WORDS;
     if (replacing) {
@@ -186,6 +191,7 @@ class Decoder {
       __syncthreads();
     }
     design.for_each_present(lane, [&](u64 position) {
+      if (weighing) add_weight(out.weight + shot, weight_of(lane, position));
       for (int word = 0; word < OBSERVABLE_WORDS; word++)
         if (const u32 flips = context.variables.observables[position * OBSERVABLE_WORDS + word])
           atomicXor(observables + word, flips);

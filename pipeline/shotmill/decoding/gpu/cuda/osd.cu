@@ -50,6 +50,7 @@ class Solver {
     eliminate();
     const bool solved = first_free_bit(work.images[CHECKS]) == NONE;
     if (threadIdx.x == 0) out.converged[shot] = solved;
+    if (threadIdx.x == 0 && !solved) out.weight[shot] = NO_SOLUTION;
     if (!solved) return;
 
     const uint2 extra = ORDER ? sweep() : make_uint2(NONE, NONE);
@@ -218,6 +219,7 @@ class Solver {
 
   INLINE void include(u64 variable, const Answers& out, u64 shot) const {
     if (variable == NONE) return;
+    add_weight(out.weight + shot, graph.weights[variable]);
     for (int word = 0; word < OBSERVABLE_WORDS; word++)
       if (const u32 flips = graph.observables[variable * OBSERVABLE_WORDS + word])
         atomicXor(out.observables + shot * OBSERVABLE_WORDS + word, flips);

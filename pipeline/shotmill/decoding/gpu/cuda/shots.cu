@@ -63,13 +63,13 @@ extern "C" __global__ void sample(const FaultTables tables, u64 start, u32 shots
 // A thread makes one word of a syndrome. Its bit b is detector `detectors[b × words + word]`,
 // which may be NONE. `chosen` lists the shots to take, or is null for all.
 extern "C" __global__ void select_checks(const u32* events, u32 event_stride, const i64* chosen,
-                                         u32 shots, const u32* detectors, const u32* assumed,
-                                         u32 words, u32* syndromes) {
+                                         u32 shots, const u32* detectors, u32 words,
+                                         u32* syndromes) {
   const u64 index = u64(blockIdx.x) * blockDim.x + threadIdx.x, row = index / words;
   if (row >= shots) return;
   const u32 word = index % words;
   const u32* shot = events + (chosen ? chosen[row] : row) * event_stride;
-  u32 bits = assumed[word];
+  u32 bits = 0;
 #pragma unroll
   for (int bit = 0; bit < 32; bit++)
     if (const u32 detector = detectors[bit * words + word]; detector != NONE)
@@ -78,7 +78,7 @@ extern "C" __global__ void select_checks(const u32* events, u32 event_stride, co
 }
 
 // The CUDA blocks with the same x share one block of shots, and one row of `counts`.
-extern "C" __global__ void tally(const Answers answers, const u8* stages, const u32* truth,
+extern "C" __global__ void tally(const Answers answers, const u32* truth,
                                  u32 truth_stride, u32 words, const i64* edges, const int* bins,
                                  u64* counts, u32 width, bool* failed) {
   __shared__ u32 seen[OBSERVABLE_ERRORS];
@@ -89,6 +89,7 @@ extern "C" __global__ void tally(const Answers answers, const u8* stages, const 
   u64 iterations = 0;
   for (i64 shot = edges[blockIdx.x] + blockIdx.y * blockDim.x + threadIdx.x;
        shot < edges[blockIdx.x + 1]; shot += gridDim.y * blockDim.x) {
+    if (answers.confidence[shot] < 0) continue;  // Its decoder has discarded it.
     bool error = false;
     for (u32 word = 0; word < words; word++) {
       const u32 wrong = answers.observables[shot * words + word] ^ truth[shot * truth_stride + word];
@@ -99,7 +100,7 @@ extern "C" __global__ void tally(const Answers answers, const u8* stages, const 
     iterations += answers.iterations[shot];
     if (error) atomicAdd(seen + ERRORS, 1);
     if (!answers.converged[shot]) atomicAdd(seen + UNCONVERGED, 1);
-    atomicAdd(seen + LAST_STAGE + stages[shot], 1);
+    atomicAdd(seen + LAST_STAGE + answers.stage[shot], 1);
     const u32 bin = pick(bins, answers.iterations[shot] + 1, 0, OBSERVABLE_ERRORS - HISTOGRAM) - 1;
     atomicAdd(seen + HISTOGRAM + bin, 1);
   }

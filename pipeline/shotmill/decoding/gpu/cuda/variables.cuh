@@ -62,12 +62,6 @@ struct Syndromes {
   }
 };
 
-INLINE u32 mix(u32 x) {
-  x = (x ^ x >> 16) * 0x7feb352d;
-  x = (x ^ x >> 15) * 0x846ca68b;
-  return x ^ x >> 16;
-}
-
 // Relay's γ in a leg after the first: a hash, the same as the CPU's.
 INLINE Word memory_strength(const Schedule& schedule, int leg, u32 variable) {
   const float uniform = (mix(mix(leg) ^ variable) >> 8) * 0x1p-24f;

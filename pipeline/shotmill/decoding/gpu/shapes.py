@@ -7,24 +7,25 @@ disk, for every later decoder of a graph with the same edges.
 import hashlib
 import json
 import os
-import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import cupy as cp
 import numpy as np
 
-from shotmill.decoding.backend import Answers, Propagator
+from shotmill.caches import cache_folder
+from shotmill.decoding.answers import Answers
+from shotmill.decoding.backend import Propagator
 from shotmill.decoding.bits import Array
 from shotmill.decoding.gpu.programs import Shape
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.settings import Precision
+from shotmill.formats.atomic import write_file
 from shotmill.timing.timer import Case, Timing, clock_for, measure
 
 _TIMING = Timing(min_samples=3, max_samples=10, max_seconds=0.2)
@@ -77,8 +78,7 @@ class ShapeFile:
         digest = hashlib.sha256(repr(facts).encode())
         for part in (graph.checks.indptr, graph.checks.indices):
             digest.update(part.astype(np.uint32))
-        folder = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        self._path = Path(folder, "shotmill", "shapes", f"{digest.hexdigest()}.json")
+        self._path = cache_folder() / "shapes" / f"{digest.hexdigest()}.json"
 
     def read(self, shapes: Sequence[Shape]) -> Shape | None:
         with suppress(OSError, ValueError):
@@ -87,8 +87,4 @@ class ShapeFile:
         return None
 
     def write(self, shape: Shape) -> None:
-        with suppress(OSError):  # a read-only home costs only the next run's time
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            draft = self._path.with_suffix(f".{uuid.uuid4().hex}")
-            draft.write_text(json.dumps(shape))
-            draft.replace(self._path)
+        write_file(self._path, json.dumps(shape).encode())

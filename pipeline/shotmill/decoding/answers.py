@@ -1,0 +1,109 @@
+"""What a stage is asked for, and what it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from shotmill.decoding import bits
+from shotmill.decoding.bits import Array
+from shotmill.decoding.settings import MAX_CONFIDENCE
+
+WEIGHT_UNIT = 2.0**-20  # Weights are integers, which add up to the same sum in any order.
+NO_SOLUTION = -1  # the weight of an answer that does not explain its syndrome
+DISCARD = -1.0  # the confidence of a shot that its decoder wants thrown away
+
+
+class Extras(NamedTuple):
+    """What is wanted of a stage beyond its prediction.
+
+    Attributes:
+        corrections: The faults behind the answer. With "basis", they need explain only the
+            detectors that the stage decodes. With "all", they explain every detector.
+        posteriors: BP's posteriors when it answered, or the highest that each reached in its leg.
+    """
+
+    corrections: Literal["basis", "all"] | None = None
+    posteriors: Literal["answer", "peak"] | None = None
+
+
+class Answers(NamedTuple):
+    """A row a shot, on the device. An extra that is not wanted has no columns.
+
+    Kernels write the first six, and `cuda/common.cuh` has them in the same order.
+    """
+
+    observables: Array  # uint32 words
+    converged: Array  # bool
+    iterations: Array  # int32
+    corrections: Array  # uint32 words: a bit a fault from a stage, and a variable from a kernel
+    posteriors: Array  # log-odds, a column a variable
+    weight: Array  # int64, in WEIGHT_UNIT; or NO_SOLUTION
+    confidence: Array  # float32, from 0 to MAX_CONFIDENCE; or DISCARD
+    stage: Array  # uint8: the last stage of a cascade that the shot reached
+
+    @classmethod
+    def blank(
+        cls,
+        xp: ModuleType,
+        shots: int,
+        observables: int,
+        corrections: int | None = None,
+        posteriors: int = 0,
+        dtype: str = "float32",
+    ) -> Answers:
+        """Unconverged answers of no weight, with room for so many bits and posteriors."""
+        words = 0 if corrections is None else bits.word_count(corrections)
+        return cls(
+            xp.zeros((shots, bits.word_count(observables)), np.uint32),
+            xp.zeros(shots, np.bool_),
+            xp.zeros(shots, np.int32),
+            xp.zeros((shots, words), np.uint32),
+            xp.empty((shots, posteriors), np.promote_types(dtype, np.float32)),
+            xp.zeros(shots, np.int64),
+            xp.zeros(shots, np.float32),
+            xp.zeros(shots, np.uint8),
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence[Answers]) -> Answers:
+        return cls(*map(bits.joined, zip(*parts, strict=True)))
+
+    def take(self, rows: Array) -> Answers:
+        return Answers(*(array[rows] for array in self))
+
+    def overwrite(self, rows: Array, newer: Answers) -> None:
+        for old, new in zip(self, newer, strict=True):
+            if new.size:
+                old[rows] = new
+
+
+class Stage(Protocol):
+    """One way to decode, ready on one device. A shot's answer never depends on its batch."""
+
+    def decode(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
+        """Answer those rows of `events`, or every row if `shots` is None.
+
+        `events` are uint32 words, with a bit for every detector of the model. `priors`, if given,
+        has a row for each row of `events`, with the probability of each fault, at most a half.
+        """
+
+
+def rough_confidence(answers: Answers) -> Array:
+    """The confidence of a stage that finds no rival answer: light and quick answers are safer.
+
+    It is 0 for an answer that explains nothing, and at least 1 for any other.
+    """
+    xp = bits.module_of(answers.weight)
+    effort = (answers.iterations + np.int64(1)) * ((answers.weight >> 20) + 1)
+    confidence = xp.maximum(np.float32(MAX_CONFIDENCE) - exact_log2(effort), 1)
+    return confidence * (answers.weight != NO_SOLUTION)
+
+
+def exact_log2(values: Array) -> Array:
+    """log2 of positive integers, straight between powers of two. It is the same on every device."""
+    steps = (values.astype(np.float32).view(np.int32) >> 15) - (127 << 8)
+    return steps.astype(np.float32) * np.float32(2.0**-8)

@@ -1,0 +1,84 @@
+"""The small changes that turn one solution of a syndrome into another.
+
+A *move* is three faults that together do nothing, such as an X, a Z and a Y fault on one qubit.
+Toggling all three keeps a solution's syndrome and its observables, and changes only its weight.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+from scipy.special import logit
+
+from shotmill.decoding.answers import WEIGHT_UNIT
+from shotmill.problems.keys import ABSENT, Keys, KeyTable, column_keys, find, key_table
+from shotmill.problems.model import Model
+
+Indices = NDArray[np.int64]
+
+SWEEP_STEP = int(1.5 / WEIGHT_UNIT)  # how much less a move may gain than the best that competes
+_HEAVIEST = 600.0  # Three weights then fit an int32.
+_MOST_NEIGHBOURS = 2000  # A fault whose every detector sees more gets no moves, to bound the time.
+
+
+class Moves(NamedTuple):
+    """A model's faults, as the kernels in `rows` that search among solutions need them."""
+
+    weights: NDArray[np.int32]  # (1, faults)
+    starts: NDArray[np.uint32]  # where each fault's moves begin
+    partners: NDArray[np.uint32]  # (moves, 2): the other two faults of each
+    edge_starts: NDArray[np.uint32]
+    edge_detectors: NDArray[np.uint32]
+    flips: Keys  # the key of each fault's observables
+
+    @classmethod
+    def of(cls, model: Model) -> Moves:
+        checks, flips = model.checks, column_keys(model.observables, first_row=model.num_detectors)
+        starts, partners = sums_of_two(model, column_keys(checks) ^ flips)
+        edges = checks.indptr.astype(np.uint32), checks.indices.astype(np.uint32)
+        weights = fault_weights(model.priors).astype(np.int32)[None]
+        return cls(weights, starts.astype(np.uint32), partners.astype(np.uint32), *edges, flips)
+
+
+def fault_weights(priors: NDArray[np.float64]) -> Indices:
+    """ln((1 − p) / p) for probabilities of at most a half, in WEIGHT_UNIT."""
+    return np.array(np.rint(np.minimum(-logit(priors), _HEAVIEST) / WEIGHT_UNIT), np.int64)
+
+
+def sums_of_two(model: Model, keys: Keys) -> tuple[Indices, Indices]:
+    """Where each fault's pairs begin, and the pairs of other faults whose keys add up to its."""
+    usable = (model.priors > 0) & (np.diff(model.checks.indptr) > 0)
+    likeliest = np.argsort(-model.priors, kind="stable")
+    table, rows = key_table(keys, likeliest[usable[likeliest]]), model.checks.tocsr()
+    lists = (model.checks.indptr, model.checks.indices, rows.indptr, rows.indices)
+    starts, pairs = _find_pairs(table, usable, *(each.astype(np.int64) for each in lists))
+    return starts, pairs.reshape(-1, 2)
+
+
+@njit(cache=True, nogil=True)
+def _find_pairs(
+    table: KeyTable,
+    usable: NDArray[np.bool_],
+    column_starts: Indices,
+    detectors: Indices,
+    row_starts: Indices,
+    faults: Indices,
+) -> tuple[Indices, Indices]:
+    """One fault of a pair must fire any given detector of their sum, so only its row is tried."""
+    starts, pairs = np.zeros(len(usable) + 1, np.int64), [np.int64(0)][:0]
+    for fault in range(len(usable)):
+        first, last = 0, _MOST_NEIGHBOURS + 1
+        for detector in detectors[column_starts[fault] : column_starts[fault + 1]]:
+            if row_starts[detector + 1] - row_starts[detector] < last - first:
+                first, last = row_starts[detector], row_starts[detector + 1]
+        if usable[fault] and last - first <= _MOST_NEIGHBOURS:
+            for one in faults[first:last]:
+                other = find(table, table.keys[fault] ^ table.keys[one])
+                if other != ABSENT and usable[one]:
+                    pairs.append(one)
+                    pairs.append(np.int64(other))
+        starts[fault + 1] = len(pairs) // 2
+    return starts, np.array(pairs)

@@ -1,0 +1,103 @@
+"""The graphs through which stages see one model: all its detectors, or those of one basis."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from shotmill.decoding.correlation import Links
+from shotmill.decoding.graph import Graph
+from shotmill.decoding.moves import Moves
+from shotmill.problems.keys import ABSENT, column_keys, find_all, key_table
+from shotmill.problems.model import Model
+
+View = Literal["all", "basis", "other"]
+OPPOSITE: dict[View, View] = {"basis": "other", "other": "basis"}
+
+
+class Views:
+    """Each table is made when a stage first asks for it, and later stages share it.
+
+    Attributes:
+        model: The model with each prior above a half replaced by its complement. `Chain` accounts
+            for those faults, so no stage need know of them.
+        likely: The faults that were replaced.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.likely = replace(model, priors=model.doubt), model.likely
+        self._graphs: dict[View, Graph] = {}
+        self._variables: dict[View, NDArray[np.int64]] = {}
+        self._links: dict[View, Links] = {}
+
+    def graph(self, view: View) -> Graph:
+        if view not in self._graphs:
+            model, detectors = self.model, None
+            if view != "all":
+                detectors = np.flatnonzero(model.other_basis == (view == "other"))
+                symptoms = model.basis_symptoms(other=view == "other")
+                model = Model.merged(symptoms, model.priors, len(detectors))
+            self._graphs[view] = Graph.of(model, detectors)
+        return self._graphs[view]
+
+    def variables(self, view: View) -> NDArray[np.int64]:
+        """For each fault, the variable of a basis's graph that it is part of, or ABSENT."""
+        if view not in self._variables:
+            graph, other = self.graph(view), view == "other"
+            symptoms = self.model.basis_symptoms(other=other)
+            detectors = np.flatnonzero(self.model.other_basis == other)
+            rows = np.append(
+                np.searchsorted(detectors, graph.detectors),
+                np.arange(len(detectors), symptoms.shape[0]),
+            )
+            keys = column_keys(sparse.vstack([graph.checks, graph.observables], "csc"))
+            found = find_all(key_table(keys, np.arange(len(keys))), column_keys(symptoms[rows]))
+            self._variables[view] = np.where(self.model.priors > 0, found, ABSENT)
+        return self._variables[view]
+
+    def faults(self, view: View) -> NDArray[np.int64]:
+        """A fault that stands for each variable: the likeliest that does nothing else, if any."""
+        if view == "all":
+            return self.graph(view).faults
+        variables = self.variables(view)
+        order = np.lexsort((self.model.priors, self._is_pure(view)))
+        order = order[variables[order] != ABSENT]
+        faults = np.empty(self.graph(view).num_variables, np.int64)
+        faults[variables[order]] = order
+        return faults
+
+    def links(self, view: View) -> Links:
+        """How an answer in the opposite basis changes this one's priors."""
+        if view not in self._links:
+            self._links[view] = Links.between(
+                self.model.priors,
+                *(self.graph(OPPOSITE[view]), self.variables(OPPOSITE[view])),
+                *(self.graph(view), self.variables(view)),
+            )
+        return self._links[view]
+
+    @cached_property
+    def answering(self) -> tuple[View, ...]:
+        """The bases that have observables to predict."""
+        return ("basis", "other") if self.model.other_observables.nnz else ("basis",)
+
+    @cached_property
+    def bases_are_whole(self) -> bool:
+        """Whether there are two bases, and any answers in them add up to faults of the model."""
+        return all(
+            self.graph(view).num_variables and self._is_pure(view)[self.faults(view)].all()
+            for view in OPPOSITE
+        )
+
+    @cached_property
+    def moves(self) -> Moves:
+        return Moves.of(self.model)
+
+    def _is_pure(self, view: View) -> NDArray[np.bool_]:
+        """Whether each fault does nothing in the opposite basis."""
+        return np.asarray(np.diff(self.model.basis_symptoms(other=view != "other").indptr) == 0)

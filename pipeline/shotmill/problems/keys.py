@@ -1,0 +1,77 @@
+"""64-bit keys for the columns of a bit matrix, and a hash table of them for Numba kernels.
+
+Each row has a fixed random key, and a column's key is the XOR of its rows' keys. So the key of a
+sum of columns is the XOR of their keys. Two different columns share a key with probability 2^-64,
+which is ignored.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+from shotmill.bit_matrices import BitMatrix
+
+Keys = NDArray[np.uint64]
+ABSENT = -1
+
+
+class KeyTable(NamedTuple):
+    """An open-addressed hash table. Each slot holds an index into `keys`, or ABSENT."""
+
+    keys: Keys
+    slots: NDArray[np.int32]
+
+
+def row_keys(rows: NDArray[Any]) -> Keys:
+    """The key of each of these row indices, from the SplitMix64 generator."""
+    keys = (rows.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(factor)
+    return np.asarray(keys ^ keys >> np.uint64(31))
+
+
+def column_keys(matrix: BitMatrix, *, first_row: int = 0) -> Keys:
+    """The key of each column, as if the matrix began at `first_row`. An empty column's is 0."""
+    running = np.zeros(matrix.nnz + 1, np.uint64)
+    np.bitwise_xor.accumulate(row_keys(matrix.indices + first_row), out=running[1:])
+    return np.asarray(running[matrix.indptr[1:]] ^ running[matrix.indptr[:-1]])
+
+
+def key_table(keys: Keys, indices: NDArray[np.int64]) -> KeyTable:
+    """A table of `keys[indices]`. Where keys are equal, the first of `indices` is the one found."""
+    table = KeyTable(keys, np.full(4 << len(indices).bit_length(), ABSENT, np.int32))
+    _insert(table, indices)
+    return table
+
+
+@register_jitable(forceinline=True)
+def _slot(table: KeyTable, key: np.uint64) -> int:
+    """The slot that holds this key, or else the empty one where it belongs."""
+    last = len(table.slots) - 1
+    slot = np.int64(key & np.uint64(last))
+    while table.slots[slot] != ABSENT and table.keys[table.slots[slot]] != key:
+        slot = slot + 1 & last
+    return int(slot)
+
+
+@register_jitable(forceinline=True)
+def find(table: KeyTable, key: np.uint64) -> int:
+    """The index of this key, or ABSENT."""
+    return int(table.slots[_slot(table, key)])
+
+
+@njit(cache=True)
+def find_all(table: KeyTable, keys: Keys) -> NDArray[np.int64]:
+    found = np.empty(len(keys), np.int64)
+    for place, key in enumerate(keys):
+        found[place] = find(table, key)
+    return found
+
+
+@njit(cache=True)
+def _insert(table: KeyTable, indices: NDArray[np.int64]) -> None:
+    for index in indices[::-1]:
+        table.slots[_slot(table, table.keys[index])] = index

@@ -1,0 +1,48 @@
+"""In float32, each kind of stage gives the same bits on the GPU as on the CPU."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from shotmill import Auto, Cascade, Decoder, Ensemble, Lookup, MinSum, Model, Relay, Table
+from shotmill.decoding.settings import with_bp
+from support import assert_same_answers, built_in, matrix_shots, ragged_model
+
+pytestmark = pytest.mark.gpu
+
+BRIEF = Relay(first_iterations=8, legs=2, leg_iterations=6, osd_order=0)
+
+
+def side_by_side():
+    models = [built_in("surface", 0.02, distance=3, rounds=rounds) for rounds in (3, 1, 3, 2)]
+    checks, flips = (sparse.block_diag([getattr(m, k) for m in models]) for k in KEYS)
+    return Model.from_matrices(checks, np.concatenate([m.priors for m in models]), flips)
+
+
+def many_observables():
+    model = built_in("bb72", 0.006, rounds=2).basis_model
+    return Model.from_matrices(model.checks, model.priors, sparse.eye_array(model.num_faults))
+
+
+KEYS = ("checks", "observables")
+CASES = {
+    "ensemble": (lambda: built_in("bb72", 0.008, rounds=2), Ensemble(members=5, decoder=BRIEF)),
+    "ensemble, one basis": (ragged_model, Ensemble(members=3, steps=3, decoder=BRIEF)),
+    "lookup": (lambda: built_in("bb72", 0.0005, rounds=2), Cascade(stages=[Lookup(), BRIEF])),
+    "table": (lambda: built_in("surface", 0.03, distance=3, rounds=2), Table()),
+    "parts": (side_by_side, Auto(precision="float32")),
+    "many observables": (many_observables, MinSum(max_iterations=4, osd_order=0)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_gpu_equals_the_cpu(case):
+    make, settings = CASES[case]
+    settings = with_bp(settings, lambda bp: bp.model_copy(update={"precision": "float32"}))
+    events = matrix_shots(model := make(), 400)[0]
+    on_gpu, on_cpu = (
+        Decoder(model, settings, backend=backend).decode(events, corrections=True)
+        for backend in ("gpu", "cpu")
+    )
+    assert on_cpu.corrections.any()
+    assert_same_answers(on_gpu, on_cpu)
