@@ -10,7 +10,6 @@ import numpy as np
 
 from shotmill.decoding import bits
 from shotmill.decoding.bits import Array
-from shotmill.decoding.settings import MAX_CONFIDENCE
 
 WEIGHT_UNIT = 2.0**-20  # Weights are integers, which add up to the same sum in any order.
 NO_SOLUTION = -1  # the weight of an answer that does not explain its syndrome
@@ -90,20 +89,3 @@ class Stage(Protocol):
         `events` are uint32 words, with a bit for every detector of the model. `priors`, if given,
         has a row for each row of `events`, with the probability of each fault, at most a half.
         """
-
-
-def rough_confidence(answers: Answers) -> Array:
-    """The confidence of a stage that finds no rival answer: light and quick answers are safer.
-
-    It is 0 for an answer that explains nothing, and at least 1 for any other.
-    """
-    xp = bits.module_of(answers.weight)
-    effort = (answers.iterations + np.int64(1)) * ((answers.weight >> 20) + 1)
-    confidence = xp.maximum(np.float32(MAX_CONFIDENCE) - exact_log2(effort), 1)
-    return confidence * (answers.weight != NO_SOLUTION)
-
-
-def exact_log2(values: Array) -> Array:
-    """log2 of positive integers, straight between powers of two. It is the same on every device."""
-    steps = (values.astype(np.float32).view(np.int32) >> 15) - (127 << 8)
-    return steps.astype(np.float32) * np.float32(2.0**-8)

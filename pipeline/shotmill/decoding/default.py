@@ -34,7 +34,7 @@ def default_decoder(model: Model, *, effort: Effort = "normal") -> Cascade | Par
 
     Example:
         >>> import shotmill
-        >>> model = shotmill.Model.from_circuit(shotmill.memory_circuit("surface", 0.001, distance=5))
+        >>> model = shotmill.Model.from_circuit(shotmill.memory_circuit("bb72", 0.001, rounds=2))
         >>> [stage.kind for stage in default_decoder(model).stages][:2]
         ['lookup', 'ensemble']
     """

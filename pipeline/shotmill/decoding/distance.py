@@ -32,9 +32,9 @@ def rough_distance(graph: Graph, most: int) -> int:
         chosen = inside[order[: _VARIABLES_PER_CHECK * len(near)]]
         flips = list(rows_as_integers(graph.observables[:, chosen]))
         for rest, variables in eliminate(rows_as_integers(checks[:, chosen].T)):
-            if not rest and variables.bit_count() < most:
-                if any((variables & each).bit_count() % 2 for each in flips):
-                    most = variables.bit_count()
+            is_lighter = not rest and variables.bit_count() < most
+            if is_lighter and any((variables & each).bit_count() % 2 for each in flips):
+                most = variables.bit_count()
         if most <= _LOW:
             break
     return most

@@ -13,9 +13,10 @@ import stim
 
 from shotmill.bit_matrices import parity
 from shotmill.decoding import bits
-from shotmill.decoding.answers import DISCARD, Answers, Extras, rough_confidence
+from shotmill.decoding.answers import DISCARD, Answers, Extras
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.bits import Array
+from shotmill.decoding.confidence import rough_confidence
 from shotmill.decoding.settings import Sinter
 from shotmill.decoding.stages.baseline_code import BaselineCode, find_code, forget_edited_modules
 from shotmill.decoding.views import Views

@@ -24,18 +24,16 @@ import numpy as np
 from scipy import sparse
 
 from shotmill.decoding import bits
-from shotmill.decoding.answers import NO_SOLUTION, WEIGHT_UNIT, Answers, Extras
+from shotmill.decoding.answers import NO_SOLUTION, Answers, Extras
 from shotmill.decoding.backend import Backend, slices, upload
 from shotmill.decoding.bit_map import BitMap, placing
 from shotmill.decoding.bits import Array
+from shotmill.decoding.confidence import ensemble_confidence
 from shotmill.decoding.correlation import Links
 from shotmill.decoding.moves import Moves
-from shotmill.decoding.settings import MAX_CONFIDENCE, Ensemble, Precision
+from shotmill.decoding.settings import Ensemble, Precision
 from shotmill.decoding.stages.propagation import Disturbance, GraphDecoder, PriorMaker
 from shotmill.decoding.views import OPPOSITE, View, Views
-
-# The search vouches for a gap of 32 + 4 log2(runs) − 2.5 log2(iterations).
-_BASE_CREDIT, _RUNS_CREDIT, _ITERATIONS_DEBIT = np.array([32, 4, 2.5], np.float32)
 
 
 def ensemble_views(views: Views) -> tuple[View, ...]:
@@ -139,6 +137,7 @@ class EnsembleStage:
                 self._backend.for_rows("improve", len(rows), self._moves, whole, totals)
                 solutions.offer(self._moves, whole, totals)
             del priors, answers  # The next step reuses their memory.
+        apart = solutions.totals[:, 0].reshape(members, count).copy()
         solutions.combine(self._moves, members)
 
         weight, rival = solutions.totals[:count, 0].copy(), solutions.totals[:count, 1]
@@ -151,15 +150,7 @@ class EnsembleStage:
             iterations=total,
             corrections=corrections if self._extras.corrections else corrections[:, :0].copy(),
             weight=weight,
-            confidence=self._confidence(weight, rival, total) * converged,
+            confidence=ensemble_confidence(
+                weight, rival, apart, total, members * self._settings.steps
+            ),
         )
-
-    def _confidence(self, weight: Array, rival: Array, iterations: Array) -> Array:
-        """The gap, but no more than the search can vouch for. A rival is likelier to have been
-        missed if the runs were few, or if BP struggled in them."""
-        xp, runs = self._backend.xp, self._settings.members * self._settings.steps
-        credit = _BASE_CREDIT + _RUNS_CREDIT * exact_log2(np.array([runs]))[0]
-        vouched = credit - exact_log2(iterations + 1) * _ITERATIONS_DEBIT
-        gap = (rival - weight).astype(np.float32) * np.float32(WEIGHT_UNIT)
-        confidence = xp.where(rival == NO_SOLUTION, vouched, xp.minimum(gap, vouched))
-        return xp.clip(confidence, np.float32(0), np.float32(MAX_CONFIDENCE))

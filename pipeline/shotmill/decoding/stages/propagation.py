@@ -6,10 +6,11 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from shotmill.decoding.answers import NO_SOLUTION, Answers, Extras, rough_confidence
+from shotmill.decoding.answers import NO_SOLUTION, Answers, Extras
 from shotmill.decoding.backend import Backend, slices, upload
 from shotmill.decoding.bit_map import BitMap, placing
 from shotmill.decoding.bits import Array
+from shotmill.decoding.confidence import rough_confidence
 from shotmill.decoding.correlation import Links
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.schedule import Schedule

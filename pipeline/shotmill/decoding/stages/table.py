@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shotmill.bit_matrices import BitMatrix, from_entries
-from shotmill.decoding.answers import NO_SOLUTION, WEIGHT_UNIT, Answers, Extras, rough_confidence
+from shotmill.decoding.answers import NO_SOLUTION, WEIGHT_UNIT, Answers, Extras
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.bit_map import BitMap
 from shotmill.decoding.bits import Array
+from shotmill.decoding.confidence import rough_confidence
 from shotmill.decoding.moves import fault_weights, sums_of_two
 from shotmill.decoding.settings import MAX_CONFIDENCE, Lookup, Table
 from shotmill.decoding.tabulation import ALWAYS_TABULATED_RANK, PartSizes, Tabulation, set_bits
