@@ -28,8 +28,9 @@ class Propagator(Protocol):
         `own_priors`, `priors` has a row of negative log-odds for each shot that is decoded."""
 
 
-# (events, shots, posteriors): a shot whose syndrome has no solution comes back unconverged.
-Solver = Callable[[Array, Array, Array], Answers]
+# (events, shots, posteriors, weights): a shot whose syndrome has no solution comes back
+# unconverged. `weights` has an int64 row for each shot that is decoded, or is None for the graph's.
+Solver = Callable[[Array, Array, Array, Array | None], Answers]
 # (first shot, count) to a row of words a shot: the detectors' words, then the observables'.
 Sampler = Callable[[int, int], Array]
 

@@ -81,12 +81,16 @@ class CpuBackend:
         threads = self._threads_that_fit(graph, state_bytes, "OSD")
 
         def solve(
-            events: NDArray[np.uint32], chosen: NDArray[np.int64], posteriors: NDArray[Any]
+            events: NDArray[np.uint32],
+            chosen: NDArray[np.int64],
+            posteriors: NDArray[Any],
+            weights: NDArray[np.int64] | None,
         ) -> Answers:
             syndromes = _syndromes(graph, events, chosen)
+            own = np.empty((len(chosen), 0), np.int64) if weights is None else weights
             return _in_parts(
                 lambda part, out: osd.solve(
-                    tables, order, syndromes[part], _ranked(posteriors[part]), out
+                    tables, order, syndromes[part], _ranked(posteriors[part]), own[part], out
                 ),
                 graph.blank_answers(np, len(chosen), extras, "float32"),
                 threads,

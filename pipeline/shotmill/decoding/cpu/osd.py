@@ -75,7 +75,12 @@ def _eliminate(
 
 @register_jitable
 def _sweep(
-    tables: Tables, ranking: NDArray[np.int64], images: Words, pivots: NDArray[np.int64], order: int
+    tables: Tables,
+    weights: NDArray[np.int64],
+    ranking: NDArray[np.int64],
+    images: Words,
+    pivots: NDArray[np.int64],
+    order: int,
 ) -> tuple[np.int64, np.int64]:
     """The one or two other variables that lighten the solution most; the earliest on a tie."""
     change = np.zeros(len(pivots), np.int64)  # in weight, when a check's pivot variable flips
@@ -84,7 +89,7 @@ def _sweep(
         if variable != _NONE:
             is_other[variable] = False
             used = images[-1, check >> 6] & _bit(check)
-            change[check] = -tables.weights[variable] if used else tables.weights[variable]
+            change[check] = -weights[variable] if used else weights[variable]
     others = [variable for variable in ranking if is_other[variable]]
     paired = min(order, len(others))
     candidates = [(variable, np.int64(_NONE)) for variable in others]
@@ -98,7 +103,7 @@ def _sweep(
         for variable in candidate:
             if variable != _NONE:
                 _add_column(tables, images, variable, column)
-                cost += tables.weights[variable]
+                cost += weights[variable]
         for word, rest in enumerate(column):
             while rest:
                 cost += change[64 * word + np.int64(trailing_zeros(rest))]
@@ -109,8 +114,10 @@ def _sweep(
 
 
 @register_jitable(forceinline=True)
-def _include(tables: Tables, variable: int, out: Answers, shot: int) -> None:
-    out.weight[shot] += tables.weights[variable]
+def _include(
+    tables: Tables, weights: NDArray[np.int64], variable: int, out: Answers, shot: int
+) -> None:
+    out.weight[shot] += weights[variable]
     for word in range(out.observables.shape[1]):
         out.observables[shot, word] ^= tables.observables[variable, word]
     if out.corrections.shape[1]:
@@ -123,13 +130,18 @@ def solve(
     order: int,
     syndromes: NDArray[np.uint32],
     rankings: NDArray[np.int64],
+    own_weights: NDArray[np.int64],
     out: Answers,
 ) -> None:
-    """Solve each syndrome, trying variables in the order of its row of `rankings`."""
+    """Solve each syndrome, trying variables in the order of its row of `rankings`.
+
+    `own_weights` has a row for each shot, or no columns if shots are weighed as the graph says.
+    """
     checks = tables.num_checks
     images = np.empty((checks + 1, checks // 64 + 1), np.uint64)
     pivots = np.empty(checks, np.int64)
     for shot, ranking in enumerate(rankings):
+        weights = own_weights[shot] if own_weights.shape[1] else tables.weights
         images.fill(0)
         pivots.fill(_NONE)
         for check in range(checks):
@@ -142,10 +154,10 @@ def solve(
             out.weight[shot] = NO_SOLUTION
             continue
         if order > 0:
-            for variable in _sweep(tables, ranking, images, pivots, order):
+            for variable in _sweep(tables, weights, ranking, images, pivots, order):
                 if variable != _NONE:
                     _add_column(tables, images, variable, images[-1])
-                    _include(tables, variable, out, shot)
+                    _include(tables, weights, variable, out, shot)
         for check in range(checks):
             if images[-1, check >> 6] & _bit(check):
-                _include(tables, pivots[check], out, shot)
+                _include(tables, weights, pivots[check], out, shot)

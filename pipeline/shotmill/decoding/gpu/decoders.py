@@ -7,7 +7,7 @@ from itertools import chain
 import cupy as cp
 import numpy as np
 
-from shotmill.decoding.answers import Answers, Extras
+from shotmill.decoding.answers import WEIGHT_UNIT, Answers, Extras
 from shotmill.decoding.bits import Array
 from shotmill.decoding.gpu import checking, programs
 from shotmill.decoding.gpu.direct import direct_layout
@@ -161,8 +161,10 @@ class GpuSolver(_Checked):
         builds = (partial(self._build, graph, extras, each) for each in (card, self._off_chip))
         super().__init__(graph, list(builds))
 
-    def __call__(self, events: Array, chosen: Array, posteriors: Array) -> Answers:
-        return self._solve(self._kernel, self._extras, events, chosen, posteriors)
+    def __call__(
+        self, events: Array, chosen: Array, posteriors: Array, weights: Array | None
+    ) -> Answers:
+        return self._solve(self._kernel, self._extras, events, chosen, posteriors, weights)
 
     def _build(
         self, graph: Graph, extras: Extras, card: Card, *, optimised: bool = True
@@ -178,7 +180,8 @@ class GpuSolver(_Checked):
     ) -> list[Answers]:
         posteriors = cp.asarray(checking.trial_log_odds(self._graph, "float32"))
         extras = Extras("basis") if is_reference else self._extras
-        return [self._solve(kernel, extras, events, cp.arange(len(events)), posteriors)]
+        solve = partial(self._solve, kernel, extras, events, cp.arange(len(events)), posteriors)
+        return [solve(None), solve((posteriors / -WEIGHT_UNIT).astype(np.int64))]
 
     def _solve(
         self,
@@ -187,9 +190,11 @@ class GpuSolver(_Checked):
         events: Array,
         chosen: Array,
         posteriors: Array,
+        weights: Array | None,
     ) -> Answers:
         syndromes, shots = kernel.syndromes(events, chosen), len(chosen)
         answers = self._graph.blank_answers(cp, shots, extras, "float32")
         blocks, queue, scratch = kernel.workspace(shots)
-        kernel(blocks, syndromes, posteriors, np.uint32(shots), queue, scratch, struct(*answers))
+        given = syndromes, posteriors, np.uint64(0) if weights is None else weights
+        kernel(blocks, *given, np.uint32(shots), queue, scratch, struct(*answers))
         return answers

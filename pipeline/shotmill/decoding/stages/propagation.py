@@ -58,7 +58,7 @@ class GraphDecoder:
                 rows = failed[part]
                 chosen = rows if shots is None else shots[rows]
                 repeated = self._repeat(events, chosen, None if priors is None else priors[rows])
-                found = self._solve(events, chosen, repeated.posteriors)
+                found = self._solve(events, chosen, repeated.posteriors, None)
                 found.iterations[...] = answers.iterations[rows]
                 solved = xp.flatnonzero(found.converged)
                 answers.overwrite(rows[solved], found.take(solved))

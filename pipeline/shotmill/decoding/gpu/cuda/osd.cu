@@ -44,7 +44,10 @@ class Solver {
         work(*reinterpret_cast<Elimination*>(SHARED_BYTES ? static_cast<void*>(shared_memory)
                                                           : scratch.overflow)) {}
 
-  INLINE void solve(const u32* syndrome, const float* posteriors, const Answers& out, u64 shot) {
+  // `own_weights` has a row for each shot, or is null if shots are weighed as the graph says.
+  INLINE void solve(const u32* syndrome, const float* posteriors, const i64* own_weights,
+                    const Answers& out, u64 shot) {
+    weights = own_weights ? own_weights + shot * VARIABLES : graph.weights;
     rank(posteriors);
     begin(syndrome);
     eliminate();
@@ -66,6 +69,7 @@ class Solver {
   const Graph& graph;
   Scratch& scratch;
   Elimination& work;
+  const i64* weights;  // of the shot in hand
   const u32 warp = threadIdx.x / WARP, member = threadIdx.x % WARP;
 
   // A bitonic sort in which every comparison points the same way, so it needs no padding.
@@ -175,7 +179,7 @@ class Solver {
     __shared__ u32 paired, first_best;
     __shared__ i64 least;
     for (u32 check = threadIdx.x; check < CHECKS; check += THREADS) {
-      const int weight = bit_of(work.is_pivot, check) ? graph.weights[scratch.pivots[check]] : 0;
+      const int weight = bit_of(work.is_pivot, check) ? weights[scratch.pivots[check]] : 0;
       work.change[check] = bit_of(work.images[CHECKS], check) ? -weight : weight;
     }
     if (warp == 0) {
@@ -210,7 +214,7 @@ class Solver {
 
   INLINE i64 cost_of(uint2 pair) const {
     if (pair.x == NONE) return 0;
-    i64 cost = graph.weights[pair.x] + (pair.y == NONE ? 0 : graph.weights[pair.y]);
+    i64 cost = weights[pair.x] + (pair.y == NONE ? 0 : weights[pair.y]);
     for (u32 word = 0; word < CHECK_WORDS; word++)
       for_each_bit(column_word(pair.x, word) ^ column_word(pair.y, word),
                    [&](int bit) { cost += work.change[32 * word + bit]; });
@@ -219,7 +223,7 @@ class Solver {
 
   INLINE void include(u64 variable, const Answers& out, u64 shot) const {
     if (variable == NONE) return;
-    add_weight(out.weight + shot, graph.weights[variable]);
+    add_weight(out.weight + shot, weights[variable]);
     for (int word = 0; word < OBSERVABLE_WORDS; word++)
       if (const u32 flips = graph.observables[variable * OBSERVABLE_WORDS + word])
         atomicXor(out.observables + shot * OBSERVABLE_WORDS + word, flips);
@@ -229,8 +233,8 @@ class Solver {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    solve(const Graph graph, const u32* syndromes, const float* posteriors, u32 shots, u32* queue,
-          char* scratch, const Answers out) {
+    solve(const Graph graph, const u32* syndromes, const float* posteriors, const i64* own_weights,
+          u32 shots, u32* queue, char* scratch, const Answers out) {
   __shared__ u32 shot;
   Solver solver(graph, *reinterpret_cast<Scratch*>(scratch + u64(blockIdx.x) * SCRATCH_BYTES));
   while (true) {
@@ -238,6 +242,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (threadIdx.x == 0) shot = atomicAdd(queue, 1);
     __syncthreads();
     if (shot >= shots) return;
-    solver.solve(syndromes + u64(shot) * CHECK_WORDS, posteriors + u64(shot) * VARIABLES, out, shot);
+    solver.solve(syndromes + u64(shot) * CHECK_WORDS, posteriors + u64(shot) * VARIABLES, own_weights,
+                 out, shot);
   }
 }
