@@ -162,7 +162,7 @@ def test_fifty_kills_some_while_points_are_added(tmp_path):
             write_spec(tmp_path, 150_000, [round(0.01 + 1e-4 * i, 4) for i in range(kill + 2)])
             before, began = shots_in(store), time.time()
             with Command(tmp_path, *joined):
-                label = store / "problem" / "zarr.json"
+                label = store / "problem" / "c.0"
                 wait_until(lambda: label.exists() and label.stat().st_mtime > began, pause=0.002)  # noqa: B023
                 time.sleep(moments.uniform(0, 0.15 if kill % 2 else 1.5))
             assert shots_in(store) >= before
