@@ -25,7 +25,6 @@ from shotmill.cluster.certificates import make_certificates, read_certificates
 from shotmill.cluster.hosting import local_cluster
 from shotmill.cluster.pool import WorkerPool
 from shotmill.cluster.worker import plugin_name
-from shotmill.sampling import tally
 from shotmill.sampling.blocks import block_edges
 from shotmill.sampling.experiment import Batch, BlockCounts
 from shotmill.sweep.run import open_run
@@ -48,8 +47,9 @@ class Waiting(WorkerPlugin):
     def decode(self, point, job, start, stop):
         time.sleep(seconds := (stop - start) / SHOTS_PER_SECOND)
         self.busy += seconds
-        counts = np.zeros((len(block_edges(start, stop)) - 1, tally.OBSERVABLE_ERRORS + 1), int)
-        counts[:, tally.LAST_STAGE] = np.diff(block_edges(start, stop))
+        shots = np.diff(block_edges(start, stop))
+        counts = {"shots": shots, "errors": 0 * shots, "iterations": 0 * shots}
+        counts["iteration_histogram"] = 0 * shots[:, None]
         return Batch(start, stop, BlockCounts(counts, np.empty(0, int)), seconds, "simulated")
 
 

@@ -103,5 +103,5 @@ def test_counts_do_not_depend_on_how_many_shots_wait_for_a_later_stage(postselec
         device = open_backend(backend)
         device.workspace_bytes = room
         found.append(Experiment(job, device).run(np.array([5, 16, 900, 2000])))
-    np.testing.assert_array_equal(found[0].counts, found[1].counts)
+    np.testing.assert_equal(found[0].counts, found[1].counts)
     np.testing.assert_array_equal(found[0].failed_shots, found[1].failed_shots)

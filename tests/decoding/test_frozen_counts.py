@@ -69,4 +69,5 @@ def test_counts_are_as_they_were(name, precision, backend):
     settings = with_bp(DECODERS[name], lambda bp: bp.model_copy(update={"precision": precision}))
     job = Job.of(built_in("bb72", 0.007, rounds=2), settings, seed=7)
     found = Experiment(job, open_backend(backend)).run(np.array([0, 600]))
-    assert (*found.counts[0, :3], found.failed_shots.sum()) == FROZEN[name, precision]
+    counts = [found.counts[each].item() for each in ("errors", "unconverged", "iterations")]
+    assert (*counts, found.failed_shots.sum()) == FROZEN[name, precision]

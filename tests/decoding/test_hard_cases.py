@@ -7,7 +7,6 @@ import stim
 from shotmill import Decoder, MinSum, Model, Relay, ShotmillError, SumProduct
 from shotmill.decoding.devices import open_backend, with_precision
 from shotmill.decoding.recipe import Recipe
-from shotmill.sampling import tally
 from shotmill.sampling.experiment import Experiment, Job
 from shotmill.sampling.shots import shot_source
 from support import assert_same_answers, built_in, dem_model, stim_shots
@@ -89,7 +88,7 @@ def test_an_undetectable_logical_fault_is_counted(backend):
     model = dem_model("error(0.1) L0; error(0.2) D0")
     job = Job(shot_source(model, 0), Recipe.of(model, with_precision(MinSum(), backend)))
     counts = Experiment(job, open_backend(backend)).run(np.array([0, 40_000])).counts
-    assert counts[0, tally.ERRORS] == pytest.approx(4000, abs=240)  # four deviations
+    assert counts["errors"][0] == pytest.approx(4000, abs=240)  # four deviations
 
 
 def test_exclusive_faults_never_fire_together(backend):

@@ -8,7 +8,6 @@ from shotmill import Cascade, Decoder, MinSum, Model, ShotmillError, Sinter, mem
 from shotmill.decoding import bits
 from shotmill.decoding.cpu.backend import CpuBackend
 from shotmill.decoding.devices import open_backend
-from shotmill.sampling import tally
 from shotmill.sampling.experiment import Experiment, Job
 from shotmill.sampling.for_sinter import SinterSampler
 from shotmill.sampling.shots import split_row
@@ -37,25 +36,25 @@ def test_each_block_counts_only_its_kept_shots(backend, settings, workspace_byte
     failed = kept & (result.observables != truth).any(axis=1)
     assert 0 < failed.sum() < kept.sum() < 700
     assert found.failed_shots.tolist() == (1000 + np.flatnonzero(failed)[:100]).tolist()
-    for row, block in zip(found.counts, np.split(np.arange(800), bounds[1:-1] - 1000), strict=True):
-        assert tally.discards(row, len(block)) == (~kept[block]).sum()
-        assert row[tally.ERRORS] == failed[block].sum()
-        assert row[tally.ITERATIONS] == (result.iterations * kept)[block].sum()
+    for row, block in enumerate(np.split(np.arange(800), bounds[1:-1] - 1000)):
+        assert found.counts["discards"][row] == (~kept[block]).sum()
+        assert found.counts["errors"][row] == failed[block].sum()
+        assert found.counts["iterations"][row] == (result.iterations * kept)[block].sum()
 
 
 def test_rates_are_those_of_stims_shots():
     pymatching = pytest.importorskip("pymatching")
     model, shots = surface(), 20_000
     job = Job.of(model, Sinter(decoder="pymatching"), seed=0)
-    counts = Experiment(job, CpuBackend()).run(np.array([0, shots])).counts[0]
+    counts = Experiment(job, CpuBackend()).run(np.array([0, shots])).counts
 
     events, truth = stim_shots(model, shots)
     kept = ~events[:, CHOSEN].any(axis=1)
     dem = model.circuit.detector_error_model(decompose_errors=True)
     errors = (pymatching.Matching(dem).decode_batch(events[kept]) != truth[kept]).sum()
     for ours, theirs in (
-        (tally.discards(counts, shots), (~kept).sum()),
-        (counts[tally.ERRORS], errors),
+        (counts["discards"][0], (~kept).sum()),
+        (counts["errors"][0], errors),
     ):
         assert theirs > 200
         assert fisher_exact([[ours, shots - ours], [theirs, shots - theirs]]).pvalue > 0.001
@@ -73,7 +72,8 @@ def test_a_sinter_sampler_discards_by_the_tasks_mask(backend):
 def test_every_shot_may_be_discarded(backend):
     job = Job.of(dem_model("error(1) D0;error(0.3) L0").postselect([0]), MIN_SUM, seed=0)
     found = Experiment(job, open_backend(backend)).run(np.array([0, 16, 100]))
-    assert (tally.discards(found.counts, 100), found.counts.sum()) == (100, 0)
+    totals = {name: each.sum() for name, each in found.counts.items() if each.any()}
+    assert totals == {"shots": 100, "discards": 100}
 
 
 def test_the_fourth_coordinate_marks_what_it_does_for_sinter():

@@ -4,8 +4,8 @@ import stim
 
 from shotmill import Model
 from shotmill.decoding import bits
-from shotmill.decoding.cpu.shots import philox
 from shotmill.decoding.devices import open_backend
+from shotmill.sampling.cpu import philox
 from shotmill.sampling.shots import shot_source, split_row
 from support import built_in, stim_shots
 

@@ -7,19 +7,22 @@ from hypothesis import strategies as st
 
 from shotmill import MinSum, Stop
 from shotmill.cluster.worker import SharedClock
-from shotmill.sampling import tally
 from shotmill.sampling.blocks import block_edges, round_up
+from shotmill.sampling.counters import ITERATION_HISTOGRAM
 from shotmill.sampling.experiment import Batch, BlockCounts
 from shotmill.sweep.batch_sizes import BatchSizer
 from shotmill.sweep.totals import PointTotals
+
+BINS = len(ITERATION_HISTOGRAM.labels(MinSum(), 1))
 
 
 def batch(start, stop, every=97, cost=1e-6):
     """Shots whose index is a multiple of `every` fail."""
     edges = block_edges(start, stop)
-    counts = np.zeros((len(edges) - 1, tally.OBSERVABLE_ERRORS + 1), np.int64)
-    counts[:, tally.ERRORS] = np.diff(-(-edges // every))
-    counts[:, [tally.ITERATIONS, tally.HISTOGRAM + 1, tally.LAST_STAGE]] = np.diff(edges)[:, None]
+    shots = np.diff(edges)
+    counts = {"shots": shots, "errors": np.diff(-(-edges // every)), "iterations": shots}
+    counts["iteration_histogram"] = np.zeros((len(shots), BINS), np.int64)
+    counts["iteration_histogram"][:, 1] = shots
     failed = np.array(range(start + -start % every, stop, every)[:100], np.int64)
     return Batch(start, stop, BlockCounts(counts, failed), (stop - start) * cost, "test")
 
@@ -50,9 +53,9 @@ def test_a_point_ends_with_the_block_that_reaches_max_errors(cuts, random, max_e
     assert kept == list(range(0, book.shots, 97))[:100]
 
 
-def test_discards_are_the_shots_that_no_stage_saw_up_to_the_last_block_kept():
+def test_discards_are_counted_up_to_the_last_block_kept():
     halved = batch(0, 4096)
-    halved.blocks.counts[:, tally.LAST_STAGE] //= 2
+    halved.blocks.counts["discards"] = halved.blocks.counts["shots"] // 2
     book = ledger(max_errors=2)
     book.add(halved)
     assert (book.shots, book.counts()["discards"]) == (112, 56)
@@ -102,3 +105,10 @@ def test_overlapping_batches_share_their_time(monkeypatch):
     with clock.measure() as outer, clock.measure() as inner:
         pass
     assert (outer, inner) == ([5], [2])
+
+
+def test_a_batchs_counts_stay_small_with_very_many_observables():
+    sizer = BatchSizer(PointTotals(Stop(max_shots=10**9), MinSum(), 100_000, {}), "gpu", work=1)
+    sizer.observe(batch(0, 10**6))
+    for _ in range(20):
+        assert len(block_edges(*sizer.take(workers=1))) * 100_000 * 8 < 40e6

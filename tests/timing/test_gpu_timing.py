@@ -71,6 +71,6 @@ def test_a_long_point_is_tuned_on_its_worker_and_counts_the_same(tmp_path, monke
     assert not list(tmp_path.iterdir())
     plugin._time_shapes_when_due(plugin._experiments["point"], seconds=1000)
     assert list(tmp_path.rglob("*.json"))
-    np.testing.assert_array_equal(
+    np.testing.assert_equal(
         plugin.decode("point", None, 0, 5000).blocks.counts, short.blocks.counts
     )

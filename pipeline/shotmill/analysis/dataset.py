@@ -16,8 +16,9 @@ from shotmill.analysis.point_index import preferring_current
 from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
+from shotmill.sampling.counters import Variable
 from shotmill.store import schema
-from shotmill.store.schema import Label, Variable
+from shotmill.store.schema import Label
 from shotmill.store.snapshot import MODELS
 from shotmill.store.storage import store_path
 from shotmill.store.studies import load_study
@@ -131,7 +132,7 @@ def _variable(variable: Variable, counters: Counters, points: int) -> xr.DataArr
         return xr.DataArray(counters.get(variable.name, unused), dims="point", attrs=attrs)
     pattern = re.compile(rf"{variable.name}\[(\d+)]")
     indices = sorted(int(match[1]) for name in counters if (match := pattern.fullmatch(name)))
-    columns = np.array([counters[variable.counter(index)] for index in indices], np.int64)
+    columns = np.array([counters[variable.column(index)] for index in indices], np.int64)
     return xr.DataArray(
         columns.reshape(len(indices), points).T,
         dims=("point", variable.dimension),

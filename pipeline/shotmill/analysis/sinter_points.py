@@ -14,6 +14,7 @@ from shotmill.errors import printable
 from shotmill.formats.sinter_csv import OWN_KEY, format_rows, is_own_row, read_rows
 from shotmill.formats.text_files import FilePath
 from shotmill.problems.labels import standard_names
+from shotmill.sampling.counters import ITERATIONS, UNCONVERGED
 from shotmill.store import schema
 
 Values = dict[str, Any]
@@ -23,7 +24,7 @@ _OWN_LABELS = [
     name for name in BOOKKEEPING if name not in ("id", "request", "source", "model_file")
 ]
 _COUNTS = ("shots", "errors", "discards")
-_CUSTOM_COUNTS = (schema.UNCONVERGED.name, schema.ITERATIONS.name)
+_CUSTOM_COUNTS = (UNCONVERGED.name, ITERATIONS.name)
 
 
 def csv_lines(dataset: xr.Dataset) -> Iterator[str]:

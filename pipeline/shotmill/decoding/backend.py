@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from shotmill.decoding.graph import Graph
     from shotmill.decoding.schedule import Schedule
     from shotmill.decoding.settings import Precision
-    from shotmill.sampling.shots import FaultTables
 
 T = TypeVar("T", bound=tuple[Any, ...])
 
@@ -31,8 +30,6 @@ class Propagator(Protocol):
 # (events, shots, posteriors, weights): a shot whose syndrome has no solution comes back
 # unconverged. `weights` has an int64 row for each shot that is decoded, or is None for the graph's.
 Solver = Callable[[Array, Array, Array, Array | None], Answers]
-# (first shot, count) to a row of words a shot: the detectors' words, then the observables'.
-Sampler = Callable[[int, int], Array]
 
 
 class Backend(Protocol):
@@ -42,8 +39,6 @@ class Backend(Protocol):
     workspace_bytes: int  # what the shots in hand at one time may take up
 
     def to_host(self, array: Array) -> NDArray[Any]: ...
-
-    def sampler(self, tables: FaultTables) -> Sampler: ...
 
     def propagator(
         self, graph: Graph, schedule: Schedule, precision: Precision, extras: Extras
@@ -57,10 +52,6 @@ class Backend(Protocol):
     def for_rows(self, kernel: str, count: int, *arguments: Any) -> None:
         """Run a kernel that treats each of `count` rows alone. It is the function of that name in
         `cpu/rows.py` or `cuda/rows.cu`. Arguments are arrays, numbers, or tuples from `upload`."""
-
-    def tally(self, answers: Answers, truth: Array, edges: Array, counts: Array) -> Array:
-        """Add shots `edges[i]` up to `edges[i + 1]` to row i of `counts`, whose columns are set
-        out in `shotmill.sampling.tally`. Returns whether each shot was an error."""
 
 
 def upload(tables: T, backend: Backend) -> T:

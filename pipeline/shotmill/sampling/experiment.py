@@ -16,8 +16,9 @@ from shotmill.decoding.chain import PartlyDecoded
 from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Settings
 from shotmill.problems.model import Model
+from shotmill.sampling.counters import Outcomes
 from shotmill.sampling.shots import ShotSource, shot_source, split_row
-from shotmill.sampling.tally import OBSERVABLE_ERRORS
+from shotmill.sampling.tally import Counts, Tally
 
 FAILED_SHOTS_KEPT = 100
 _HELD_SHARE = 0.2  # of the workspace, for shots that wait for the later stages
@@ -38,7 +39,7 @@ class Job:
 
 
 class BlockCounts(NamedTuple):
-    counts: NDArray[np.int64]  # a row a block, in the columns of `shotmill.sampling.tally`
+    counts: Counts
     failed_shots: NDArray[np.int64]  # the indices of the first errors
 
 
@@ -77,20 +78,20 @@ class Experiment:
     def run(self, bounds: NDArray[np.int64]) -> BlockCounts:
         """Count the blocks of shots that lie between neighbouring `bounds`."""
         backend, first = self._backend, int(bounds[0])
-        width = OBSERVABLE_ERRORS + self._recipe.model.num_observables
-        counts = backend.xp.zeros((len(bounds) - 1, width), np.int64)
+        tally = Tally(bounds, self._recipe.settings, self._recipe.model.num_observables, backend)
         failed_shots = np.empty(0, np.int64)
         for shots, begun, truth, kept in self._begin(first, int(bounds[-1])):
             within = backend.xp.asarray(np.clip(bounds - shots.start, 0, len(shots)))
             if kept is not None:
                 within = backend.xp.searchsorted(kept, within)
-            failed = backend.tally(self._chain.finish(begun), truth, within, counts)
+            outcomes = Outcomes.of(self._chain.finish(begun), truth)
+            tally.add(outcomes, within)
             if room := FAILED_SHOTS_KEPT - len(failed_shots):
-                rows = backend.xp.flatnonzero(failed)[:room]
+                rows = backend.xp.flatnonzero(outcomes.failed)[:room]
                 found = backend.to_host(rows if kept is None else kept[rows])
                 failed_shots = np.append(failed_shots, shots.start + found)
-            del begun, truth, kept, failed  # the next shots reuse their memory
-        return BlockCounts(backend.to_host(counts).copy(), failed_shots)
+            del begun, truth, kept, outcomes  # the next shots reuse their memory
+        return BlockCounts(tally.counts(), failed_shots)
 
     def _begin(
         self, first: int, last: int

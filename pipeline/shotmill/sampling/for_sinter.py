@@ -17,7 +17,7 @@ from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Auto, MinSum, Relay, Settings, SumProduct
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
-from shotmill.sampling import tally
+from shotmill.sampling.counters import DISCARDS, ERRORS, UNCONVERGED
 from shotmill.sampling.experiment import Experiment, Job
 from shotmill.sampling.shots import shot_source
 
@@ -106,15 +106,15 @@ class _CompiledSampler(sinter.CompiledSampler):  # type: ignore[misc]
 
     def sample(self, suggested_shots: int) -> sinter.AnonTaskStats:
         shots, began = min(suggested_shots, self._batch), time.perf_counter()
-        counts = self._experiment.run(np.array([self._done, self._done + shots])).counts[0]
+        counts = self._experiment.run(np.array([self._done, self._done + shots])).counts
         seconds = time.perf_counter() - began
         self._done += shots
         # At most doubling the total keeps the overshoot of max_errors small.
         self._batch = max(_FIRST_BATCH, min(self._done, int(shots * _BATCH_SECONDS / seconds)))
         return sinter.AnonTaskStats(
             shots=shots,
-            errors=int(counts[tally.ERRORS]),
-            discards=tally.discards(counts, shots),
+            errors=counts[ERRORS.name].item(),
+            discards=counts[DISCARDS.name].item(),
             seconds=seconds,
-            custom_counts=Counter(unconverged=int(counts[tally.UNCONVERGED])),
+            custom_counts=Counter(unconverged=counts[UNCONVERGED.name].item()),
         )

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from shotmill.decoding import bits
 from shotmill.decoding.cpu.backend import CpuBackend
-from shotmill.decoding.cpu.shots import hit_faults
 from shotmill.decoding.settings import Settings, settings_from_json
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
 from shotmill.problems.problem import problem_from_json
+from shotmill.sampling.cpu import hit_faults
 from shotmill.sampling.saved_model import read_model
 from shotmill.sampling.shots import FaultTables, row_words, shot_source, split_row
 

@@ -10,6 +10,7 @@ involved, so every backend makes the same shots.
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -21,8 +22,12 @@ from scipy import sparse, special
 
 from shotmill.bit_matrices import BitMatrix, parity
 from shotmill.decoding import bits
-from shotmill.decoding.backend import Backend, Sampler
+from shotmill.decoding.backend import Backend, upload
 from shotmill.problems.model import Model
+from shotmill.sampling.kernels import kernels_for
+
+# (first shot, count) to a row of words a shot: the detectors' words, then the observables'.
+Sampler = Callable[[int, int], bits.Array]
 
 _LEAST_BIAS = 2.0**-53  # 1 − 2p for a fair coin: as fair as a float64 can tell
 _PAGE_SHOTS = 1024
@@ -75,7 +80,8 @@ class FaultTables(NamedTuple):
         )
 
     def sampler(self, backend: Backend) -> Sampler:
-        return backend.sampler(self)
+        sample: Sampler = kernels_for(backend).sampler(upload(self, backend))
+        return sample
 
 
 @dataclass(frozen=True)

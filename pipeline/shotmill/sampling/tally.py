@@ -1,21 +1,47 @@
-"""The columns in which a backend counts a block of shots."""
+"""Adding up every counter on the device, for each block of shots."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shotmill.decoding.settings import MAX_ITERATIONS, MAX_STAGES
+from shotmill.decoding.backend import Backend
+from shotmill.decoding.bits import Array
+from shotmill.decoding.settings import Settings
+from shotmill.sampling.counters import COUNTERS, DISCARDS, SHOTS, STAGE_SHOTS, Outcomes
+from shotmill.sampling.kernels import kernels_for
 
-# The least iteration count of each bin: every count up to 16, then four bins to a doubling.
-ITERATION_BINS = np.concatenate(
-    [np.arange(16), *(np.arange(4, 8) << n for n in range(2, MAX_ITERATIONS.bit_length() - 2))]
-).astype(np.int32)
-
-ERRORS, UNCONVERGED, ITERATIONS = range(3)
-LAST_STAGE = 3  # a column a stage: the shots that ended there
-HISTOGRAM = LAST_STAGE + MAX_STAGES  # a column a bin
-OBSERVABLE_ERRORS = HISTOGRAM + len(ITERATION_BINS)  # a column an observable, to the end
+# By name, with a row for each block, and a column for each bin if the counter has a dimension.
+Counts = dict[str, NDArray[np.int64]]
 
 
-def discards(counts: NDArray[np.int64], shots: int) -> int:
-    """How many of the `shots` behind `counts` were postselected away, and so ended in no stage."""
-    return shots - int(counts[..., LAST_STAGE:HISTOGRAM].sum())
+class Tally:
+    """The counts of the blocks of shots that lie between neighbouring `bounds`."""
+
+    def __init__(
+        self, bounds: NDArray[np.int64], settings: Settings, observables: int, backend: Backend
+    ) -> None:
+        self._backend, self._shots = backend, np.diff(bounds)
+        self._widths = [len(counter.labels(settings, observables)) for counter in COUNTERS]
+        self._firsts = np.cumsum([0, *self._widths]).tolist()
+        self._table = backend.xp.zeros((len(self._shots), self._firsts.pop()), np.int64)
+
+    def add(self, outcomes: Outcomes, edges: Array) -> None:
+        """Add rows `edges[i]` up to `edges[i + 1]` of `outcomes` to block i."""
+        xp, histogram = self._backend.xp, kernels_for(self._backend).histogram
+        for counter, first, width in zip(COUNTERS, self._firsts, self._widths, strict=True):
+            arrays = (
+                xp.empty(shape, np.uint32)
+                if each is None
+                else xp.ascontiguousarray(each, np.uint32)
+                for each, shape in zip(counter.rule(outcomes), (0, 0, (0, 0)), strict=True)
+            )
+            histogram(edges, outcomes.kept, *arrays, self._table, first, width)
+
+    def counts(self) -> Counts:
+        """A shot that was not added, or not kept, reached no stage. It counts as a discard."""
+        parts = np.split(self._backend.to_host(self._table), self._firsts[1:], axis=1)
+        counts = {
+            counter.name: (part if counter.dimension else part[:, 0]).copy()
+            for counter, part in zip(COUNTERS, parts, strict=True)
+        }
+        discards = self._shots - counts[STAGE_SHOTS.name][:, 0]
+        return {SHOTS.name: self._shots, DISCARDS.name: discards, **counts}

@@ -4,6 +4,8 @@ Format 1, which releases up to 0.2.1 wrote, has no checksums, leaves out empty c
 some labels. `read_snapshot` brings such a store up to date in memory, so a reader
 alters nothing. A writer then saves it in the way that it saves any change. Format 2 names its
 chunks `c.0` where format 1 has `c/0`, so the old files stay valid until the root is replaced.
+
+A study's store in format 1 has no checksums either, and does not list its own folders.
 """
 
 import json
@@ -96,6 +98,18 @@ def remove_old_drafts(path: Path, names: list[str]) -> None:
     for file in (*path.glob("*.partial"), *nested):
         if _ZARR_DRAFT.fullmatch(file.name):
             file.unlink()
+
+
+def upgraded_study_attributes(path: Path, attributes: dict[str, Any]) -> dict[str, Any]:
+    """The root attributes of a study's store or history, as they would be written today."""
+    if attributes[schema.FORMAT_KEY] != 1:
+        return attributes
+    numbers = [int(each.name[-5:]) for each in path.glob("curve-" + "[0-9]" * 5)]
+    return attributes | {
+        "curves": max(numbers, default=-1) + 1,  # so that a gap in the numbers is noticed
+        "earlier_runs": sorted(each.name for each in path.glob("run-*Z")),
+        "finished": "findings" in attributes,
+    }
 
 
 def _old_arrays_only(root: Metadata) -> Metadata:

@@ -1,9 +1,11 @@
-"""Every coordinate and variable of a sweep's results, declared once."""
+"""The coordinates and variables of a sweep's results. `sampling/counters.py` has the counters."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+
+from shotmill.sampling.counters import COUNTERS, DISCARDS, SHOTS, Variable
 
 FORMAT = 2
 FORMAT_KEY = "shotmill_format"
@@ -77,34 +79,8 @@ LABELS = (
 )
 
 
-@dataclass(frozen=True)
-class Variable:
-    """A count. The store keeps one counter for it, or one for each index along `dimension`."""
-
-    name: str
-    meaning: str
-    dimension: str | None = None
-
-    def counter(self, index: int) -> str:
-        return f"{self.name}[{index}]"
-
-
-SHOTS = Variable("shots", "shots decoded: always those from 0 to shots − 1")
-ERRORS = Variable("errors", "shots with any observable predicted wrongly")
-DISCARDS = Variable("discards", "shots that postselection threw away, which are never errors")
-UNCONVERGED = Variable("unconverged", "shots whose answer does not explain the syndrome")
-ITERATIONS = Variable("iterations", "BP iterations, over all shots")
+# These two are kept beside the counters, though no shot adds to them.
 MICROSECONDS = Variable("microseconds", "time spent on these shots, added up over the workers")
-OBSERVABLE_ERRORS = Variable("observable_errors", "shots with this observable wrong", "observable")
-ITERATION_HISTOGRAM = Variable(
-    "iteration_histogram",
-    "shots that took from this many iterations up to the next bin's",
-    "iteration_bin",
-)
-STAGE_SHOTS = Variable("stage_shots", "shots that reached this stage of a cascade", "stage")
 FAILED_SHOTS = Variable("failed_shots", "the indices of the first errors, then −1", "failure")
 
-VARIABLES = (
-    *(SHOTS, ERRORS, DISCARDS, UNCONVERGED, ITERATIONS, MICROSECONDS),
-    *(OBSERVABLE_ERRORS, ITERATION_HISTOGRAM, STAGE_SHOTS, FAILED_SHOTS),
-)
+VARIABLES = (SHOTS, DISCARDS, MICROSECONDS, *COUNTERS, FAILED_SHOTS)

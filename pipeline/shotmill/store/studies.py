@@ -25,7 +25,7 @@ from shotmill.errors import ShotmillError
 from shotmill.formats.atomic import atomic_folder, remove_drafts
 from shotmill.formats.text_files import FilePath
 from shotmill.store import storage
-from shotmill.store.old_studies import upgraded_attributes
+from shotmill.store.migration import upgraded_study_attributes
 from shotmill.store.schema import HISTORY_KEY, STUDY_KEY
 from shotmill.store.study_curves import check_curve, curve_dataset, join_curves
 from shotmill.timing.timer import Measurement
@@ -200,7 +200,7 @@ def _advising_repair(path: Path) -> Iterator[None]:
 
 
 def _attributes(path: Path) -> Attributes:
-    return upgraded_attributes(path, storage.read_attributes(path))
+    return upgraded_study_attributes(path, storage.read_attributes(path))
 
 
 def _group_attributes(folder: Path) -> Attributes:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from shotmill.decoding.devices import BackendName
-from shotmill.sampling import tally
-from shotmill.sampling.blocks import round_up
+from shotmill.sampling.blocks import block_size, round_up
+from shotmill.sampling.counters import ITERATION_BINS, ITERATION_HISTOGRAM, ITERATIONS
 from shotmill.sampling.experiment import Batch
 from shotmill.sweep.spec import MAX_SHOTS
 from shotmill.sweep.totals import PointTotals
@@ -18,6 +18,7 @@ _LONGEST_SECONDS = 5.0
 _BATCHES_PER_SECOND = 50  # over all workers, which is well within what one scheduler can handle
 _MOST_SHOTS = 1 << 27
 _MOST_FIRST_SHOTS = 1 << 14
+_MOST_COUNTS = 1 << 22  # over a batch's blocks. It binds only with thousands of observables.
 # A few shots may hold no hard ones, so a batch is at most this many times the shots so far.
 _GROWTH = 6
 _TAPER = 8  # how much smaller a sweep's last batches may be, so that its workers end together
@@ -42,13 +43,13 @@ class BatchSizer:
         self._shots = self._seconds = self._iterations = self._hardest = 0.0  # of recent batches
 
     def observe(self, batch: Batch) -> None:
-        counts = batch.blocks.counts.sum(axis=0)
-        bins = np.flatnonzero(counts[tally.HISTOGRAM : tally.OBSERVABLE_ERRORS])
+        counts = batch.blocks.counts
+        bins = np.flatnonzero(counts[ITERATION_HISTOGRAM.name].any(axis=0))
         self._seen += batch.stop - batch.start
         self._shots = _DECAY * self._shots + batch.stop - batch.start
         self._seconds = _DECAY * self._seconds + batch.seconds
-        self._iterations = _DECAY * self._iterations + counts[tally.ITERATIONS]
-        self._hardest = max(_DECAY * self._hardest, tally.ITERATION_BINS[bins.max(initial=0)])
+        self._iterations = _DECAY * self._iterations + counts[ITERATIONS.name].sum()
+        self._hardest = max(_DECAY * self._hardest, ITERATION_BINS[bins.max(initial=0)])
 
     @property
     def speed(self) -> float | None:
@@ -90,7 +91,8 @@ class BatchSizer:
             size = min(size, max(size / _TAPER, left / (2 * sharers)))
         size = min(size, wanted / sharers, left)
         start = self._issued
-        self._issued = min(round_up(start + math.ceil(max(least, size))), most)
+        size = min(max(least, size), max(1, _MOST_COUNTS // totals.width) * block_size(start))
+        self._issued = min(round_up(start + math.ceil(size)), most)
         return start, self._issued
 
     def _size(self, workers: int) -> float:

@@ -1,46 +1,29 @@
 """A point's totals. Batches come back in any order, and are added in the order of their shots."""
 
 from collections.abc import Mapping
+from itertools import chain
 
 import numpy as np
 
-from shotmill.decoding.description import stage_count
 from shotmill.decoding.settings import Settings
-from shotmill.sampling import tally
-from shotmill.sampling.blocks import block_edges, round_up
+from shotmill.sampling.blocks import round_up
+from shotmill.sampling.counters import COUNTERS, DISCARDS, ERRORS, SHOTS
 from shotmill.sampling.experiment import FAILED_SHOTS_KEPT, Batch
-from shotmill.store import schema
+from shotmill.store.schema import FAILED_SHOTS, MICROSECONDS
 from shotmill.sweep.spec import Stop
 
+_FAILURES = [FAILED_SHOTS.column(index) for index in range(FAILED_SHOTS_KEPT)]
 
-def _columns(settings: Settings, observables: int) -> dict[str, int]:
-    """For each counter of the store that a tally feeds, the tally's column."""
-    bins = tally.ITERATION_BINS[settings.most_iterations >= tally.ITERATION_BINS].tolist()
-    columns = {
-        schema.ERRORS.name: tally.ERRORS,
-        schema.UNCONVERGED.name: tally.UNCONVERGED,
-        schema.ITERATIONS.name: tally.ITERATIONS,
+
+def _columns(settings: Settings, observables: int) -> dict[str, list[str]]:
+    """The store's columns for each variable that is added up."""
+    return {each.name: [each.name] for each in (SHOTS, DISCARDS, MICROSECONDS)} | {
+        each.name: list(map(each.column, each.labels(settings, observables))) for each in COUNTERS
     }
-    for variable, first, indices in (
-        (schema.STAGE_SHOTS, tally.LAST_STAGE, range(stage_count(settings))),
-        (schema.ITERATION_HISTOGRAM, tally.HISTOGRAM, bins),
-        (schema.OBSERVABLE_ERRORS, tally.OBSERVABLE_ERRORS, range(observables)),
-    ):
-        columns |= {variable.counter(index): first + i for i, index in enumerate(indices)}
-    return columns
-
-
-_FAILURES = [schema.FAILED_SHOTS.counter(index) for index in range(FAILED_SHOTS_KEPT)]
 
 
 def counter_names(settings: Settings, observables: int) -> list[str]:
-    return [
-        schema.SHOTS.name,
-        schema.DISCARDS.name,
-        schema.MICROSECONDS.name,
-        *_columns(settings, observables),
-        *_FAILURES,
-    ]
+    return [*chain(*_columns(settings, observables).values()), *_FAILURES]
 
 
 class PointTotals:
@@ -49,20 +32,31 @@ class PointTotals:
     def __init__(
         self, stop: Stop, settings: Settings, observables: int, stored: Mapping[str, int]
     ) -> None:
-        self.stop = stop
-        self.shots = stored.get(schema.SHOTS.name, 0)
-        self.discards = stored.get(schema.DISCARDS.name, 0)
-        self.seconds = stored.get(schema.MICROSECONDS.name, 0) / 1e6
-        self._settings, self._observables = settings, observables
-        self._totals = np.zeros(tally.OBSERVABLE_ERRORS + observables, np.int64)
-        for name, column in _columns(settings, observables).items():
-            self._totals[column] = stored.get(name, 0)
+        self.stop, self._settings, self._observables = stop, settings, observables
+        self.seconds = stored.get(MICROSECONDS.name, 0) / 1e6
+        self._totals = {
+            name: np.array([stored.get(column, 0) for column in columns], np.int64)
+            for name, columns in _columns(settings, observables).items()
+        }
         self._failed_shots = [stored[name] for name in _FAILURES[: self.errors]]
         self._early: dict[int, Batch] = {}  # waiting for the shots before them
 
     @property
+    def shots(self) -> int:
+        return int(self._totals[SHOTS.name][0])
+
+    @property
+    def discards(self) -> int:
+        return int(self._totals[DISCARDS.name][0])
+
+    @property
     def errors(self) -> int:
-        return int(self._totals[tally.ERRORS])
+        return int(self._totals[ERRORS.name][0])
+
+    @property
+    def width(self) -> int:
+        """How many numbers are counted for each block of shots."""
+        return sum(map(len, self._totals.values()))
 
     @property
     def finished(self) -> bool:
@@ -84,28 +78,19 @@ class PointTotals:
         return self.shots > before
 
     def counts(self) -> dict[str, int]:
-        """The totals, as the store's counters."""
-        columns = _columns(self._settings, self._observables)
-        return {
-            schema.SHOTS.name: self.shots,
-            schema.DISCARDS.name: self.discards,
-            schema.MICROSECONDS.name: round(self.seconds * 1e6),
-            **{name: int(self._totals[column]) for name, column in columns.items()},
-            **dict(zip(_FAILURES, self._failed_shots, strict=False)),
-        }
+        """The totals, by the store's name for each column."""
+        counts = dict(zip(_FAILURES, self._failed_shots, strict=False))
+        for name, columns in _columns(self._settings, self._observables).items():
+            counts.update(zip(columns, self._totals[name].tolist(), strict=True))
+        return counts | {MICROSECONDS.name: round(self.seconds * 1e6)}
 
     def _append(self, batch: Batch) -> None:
-        counts = batch.blocks.counts
+        counts, blocks = batch.blocks.counts, slice(None)
         if self.stop.max_errors is not None:
-            errors = self.errors + np.cumsum(counts[:, tally.ERRORS])
-            counts = counts[: np.searchsorted(errors, self.stop.max_errors) + 1]
-        self.shots = int(block_edges(batch.start, batch.stop)[len(counts)])
+            errors = self.errors + np.cumsum(counts[ERRORS.name])
+            blocks = slice(np.searchsorted(errors, self.stop.max_errors) + 1)
+        for name, values in counts.items():
+            self._totals[name] += values[blocks].sum(axis=0)
         self.seconds += batch.seconds * (self.shots - batch.start) / (batch.stop - batch.start)
-
-        self.discards += tally.discards(counts, self.shots - batch.start)
-        added = counts.sum(axis=0)
-        stages = slice(tally.LAST_STAGE, tally.HISTOGRAM)
-        added[stages] = np.cumsum(added[stages][::-1])[::-1]  # from "ended in" to "reached"
-        self._totals += added
         self._failed_shots += [int(i) for i in batch.blocks.failed_shots if i < self.shots]
         del self._failed_shots[FAILED_SHOTS_KEPT:]

@@ -11,6 +11,7 @@ from shotmill.decoding.gpu.layout import NONE, Card
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.views import Views
+from shotmill.sampling.gpu import source as sampling_source
 from support import H100, ROOT, T4, built_in, ragged_model
 
 CARDS = [T4, Card(80, 166_912, 167_936, 2048), Card(89, 101_376, 102_400, 1536), H100]
@@ -117,6 +118,7 @@ def test_every_kernel_compiles(card):
     sources = [
         source.shots_source(),
         source.rows_source(),
+        sampling_source(),
         kernel_source(16),
         (ROOT / "pipeline/shotmill/timing/wait.cu").read_text(),
         programs.osd_program(graph, 0, plain, card).source,

@@ -146,5 +146,5 @@ def test_a_whole_experiment_counts_the_same(model):
     edges = 2**40 + np.array([0, 1, 16, 300, 700])
     on_gpu, on_cpu = (Experiment(job, open_backend(b)).run(edges) for b in ("gpu", "cpu"))
     assert len(on_cpu.failed_shots)
-    np.testing.assert_array_equal(on_gpu.counts, on_cpu.counts)
+    np.testing.assert_equal(on_gpu.counts, on_cpu.counts)
     np.testing.assert_array_equal(on_gpu.failed_shots, on_cpu.failed_shots)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from shotmill.decoding import bits
 from shotmill.decoding.answers import Answers, Extras
-from shotmill.decoding.backend import Propagator, Sampler, Solver
+from shotmill.decoding.backend import Propagator, Solver
 from shotmill.decoding.cpu import osd, rows, shots
 from shotmill.decoding.cpu.propagate import propagate
 from shotmill.decoding.cpu.simd import LANES
@@ -20,7 +20,6 @@ from shotmill.decoding.graph import Graph
 from shotmill.decoding.phi import SERIES
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.settings import Precision
-from shotmill.sampling.shots import FaultTables
 
 _MOST_WORKSPACE_BYTES = 64 << 20  # a thread
 _PARTS_PER_THREAD = 4  # evens out threads that meet hard shots
@@ -36,14 +35,6 @@ class CpuBackend:
 
     def to_host(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
-
-    def sampler(self, tables: FaultTables) -> Sampler:
-        def sample(start: int, count: int) -> NDArray[np.uint32]:
-            drawn = np.empty((count, len(tables.blank)), np.uint32)
-            shots.sample(tables, start, drawn)
-            return drawn
-
-        return sample
 
     def propagator(
         self, graph: Graph, schedule: Schedule, precision: Precision, extras: Extras
@@ -105,8 +96,6 @@ class CpuBackend:
         _share(
             lambda part: function(*part.indices(count)[:2], *arguments), count, self._threads, least
         )
-
-    tally = staticmethod(shots.tally)
 
     def _threads_that_fit(self, graph: Graph, state_bytes: int, what: str) -> int:
         if state_bytes > (free := _free_bytes()):

@@ -10,30 +10,20 @@ import cupyx
 import numpy as np
 from numpy.typing import NDArray
 
-from shotmill.decoding.answers import Answers, Extras
-from shotmill.decoding.backend import Propagator, Sampler, Solver
+from shotmill.decoding.answers import Extras
+from shotmill.decoding.backend import Propagator, Solver
 from shotmill.decoding.bits import Array
 from shotmill.decoding.gpu import checking, programs, shapes
 from shotmill.decoding.gpu.decoders import GpuPropagator, GpuSolver
-from shotmill.decoding.gpu.launch import (
-    BLOCK,
-    free_bytes,
-    generic_kernel,
-    row_stride,
-    start_compiling,
-    struct,
-)
+from shotmill.decoding.gpu.launch import BLOCK, free_bytes, generic_kernel, start_compiling
 from shotmill.decoding.gpu.layout import WARP, Card, ceil_div
-from shotmill.decoding.gpu.source import SAMPLER_TEAM, rows_source, shots_source
+from shotmill.decoding.gpu.source import rows_source, shots_source
 from shotmill.decoding.gpu.streams import device_name
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.settings import Precision
-from shotmill.sampling.shots import FaultTables
-from shotmill.sampling.tally import ITERATION_BINS
 
 _MOST_WORKSPACE_BYTES = 768 << 20
-_TALLY_SHOTS = 4096  # of a CUDA block
 
 
 class GpuBackend:
@@ -50,7 +40,6 @@ class GpuBackend:
             device.attributes["MaxThreadsPerMultiProcessor"],
         )
         self.workspace_bytes = min(_MOST_WORKSPACE_BYTES, free_bytes() // 8)
-        self._bins = cp.asarray(ITERATION_BINS)
         start_compiling(shots_source, rows_source)
 
     def to_host(self, array: Array) -> NDArray[Any]:
@@ -58,19 +47,6 @@ class GpuBackend:
         if array.size:
             array.get(out=pinned)
         return pinned
-
-    def sampler(self, tables: FaultTables) -> Sampler:
-        members = [cp.asarray(m) if isinstance(m, np.ndarray) else m for m in tables]
-        members += [np.uint32(len(tables.hit_thresholds)), np.uint32(len(tables.blank))]
-        kernel = generic_kernel(shots_source, "sample")
-
-        def sample(start: int, count: int) -> Array:
-            rows = cp.empty((count, len(tables.blank)), np.uint32)
-            arguments = struct(*members), np.uint64(start), np.uint32(count), rows
-            kernel((ceil_div(count * SAMPLER_TEAM, BLOCK),), arguments, [rows])
-            return rows
-
-        return sample
 
     def propagator(
         self, graph: Graph, schedule: Schedule, precision: Precision, extras: Extras
@@ -103,16 +79,6 @@ class GpuBackend:
             [_argument(each) for each in (count, *arguments)],
             [each for each in arguments if isinstance(each, cp.ndarray)],
         )
-
-    def tally(self, answers: Answers, truth: Array, edges: Array, counts: Array) -> Array:
-        failed = cp.zeros(len(truth), np.bool_)
-        grid = len(counts), min(1024, len(truth) // (len(counts) * _TALLY_SHOTS) + 1)
-        arguments = (
-            *(struct(*answers), truth, row_stride(truth), np.uint32(truth.shape[1])),
-            *(edges, self._bins, counts, np.uint32(counts.shape[1]), failed),
-        )
-        generic_kernel(shots_source, "tally")(grid, arguments, [counts, failed])
-        return failed
 
 
 def _argument(value: Any) -> Any:

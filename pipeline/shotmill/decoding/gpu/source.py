@@ -2,41 +2,38 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 
 from shotmill.decoding.moves import SWEEP_STEP
-from shotmill.sampling import tally
 
 Constants = Mapping[str, int | float | Sequence[int] | Sequence[float]]
 
 OPTIONS = ("--std=c++20", "--device-as-default-execution-space")
 UNOPTIMISED = ("--ptxas-options=-O0",)
-SAMPLER_TEAM = 8  # threads a shot
 
 
-def assemble(file: str, constants: Constants) -> str:
-    """Includes are pasted in, so that CuPy's disk cache sees every change to them."""
+def assemble(file: str | Path, constants: Constants) -> str:
+    """`file` is a name in the folder `cuda`, or a whole path. Includes are pasted in, so that
+    CuPy's disk cache sees every change to them."""
     declarations = [_declare(name, value) for name, value in constants.items()]
     return "\n".join([*declarations, _with_includes(file, set())])
 
 
 def shots_source() -> str:
-    columns = "ERRORS UNCONVERGED ITERATIONS LAST_STAGE HISTOGRAM OBSERVABLE_ERRORS".split()  # noqa: SIM905
-    constants = {name: getattr(tally, name) for name in columns}
-    return assemble("shots.cu", {**constants, "SAMPLER_TEAM": SAMPLER_TEAM})
+    return assemble("shots.cu", {})
 
 
 def rows_source() -> str:
     return assemble("rows.cu", {"SWEEP_STEP": SWEEP_STEP})
 
 
-def _with_includes(file: str, seen: set[str]) -> str:
+def _with_includes(file: str | Path, seen: set[str | Path]) -> str:
     if file in seen:
         return ""
     seen.add(file)
-    text = (files(__package__) / "cuda" / file).read_text(encoding="utf-8")
+    text = (Path(__file__).with_name("cuda") / file).read_text(encoding="utf-8")
     return re.sub(r'#include "(.+)"', lambda match: _with_includes(match[1], seen), text)
 
 

@@ -1,0 +1,128 @@
+"""What is counted of a point's shots. Counts merge by addition.
+
+To add a counter, declare it here and list it in `COUNTERS`. Both backends then count it, the store
+keeps it, and `load` gives it as a variable. A rule is array code, which must work with NumPy and
+CuPy alike and must not read anything back from the device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from shotmill.decoding import bits
+from shotmill.decoding.answers import Answers
+from shotmill.decoding.bits import Array
+from shotmill.decoding.description import stage_count
+from shotmill.decoding.settings import MAX_ITERATIONS, Settings
+
+# The least iteration count of each bin: every count up to 16, then four bins to a doubling.
+ITERATION_BINS = np.concatenate(
+    [np.arange(16), *(np.arange(4, 8) << n for n in range(2, MAX_ITERATIONS.bit_length() - 2))]
+)
+
+
+class Outcomes(NamedTuple):
+    """Decoded shots, with a row for each, on the device."""
+
+    answers: Answers
+    wrong: Array  # uint32 words, with a bit for each observable that was predicted wrongly
+    kept: Array  # bool. A shot that its decoder discards adds to no counter but `discards`.
+    failed: Array  # bool: kept, and with any observable wrong
+
+    @classmethod
+    def of(cls, answers: Answers, truth: Array) -> Outcomes:
+        wrong, kept = answers.observables ^ truth, answers.confidence >= 0
+        return cls(answers, wrong, kept, wrong.any(axis=1) & kept)
+
+
+class Add(NamedTuple):
+    """What each shot adds to a counter.
+
+    Attributes:
+        amount: A bool, or an integer from 0 to 2^32 − 1. The default is 1.
+        bin: Where along the counter's dimension the amount goes. The default is the first bin.
+        bin_bits: In place of `bin`, uint32 words with a bit for each bin that gets the amount.
+    """
+
+    amount: Array | None = None
+    bin: Array | None = None
+    bin_bits: Array | None = None
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A variable of the results. The store has a column for it, or one for each of its labels."""
+
+    name: str
+    meaning: str
+    dimension: str | None = None
+
+    def column(self, label: int) -> str:
+        return f"{self.name}[{label}]" if self.dimension else self.name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counter(Variable):
+    """A variable that each kept shot adds to.
+
+    Attributes:
+        rule: What the shots add.
+        labels: The label of each bin, given the decoder's settings and the number of observables.
+    """
+
+    rule: Callable[[Outcomes], Add]
+    labels: Callable[[Settings, int], Sequence[int]] = lambda settings, observables: [0]
+
+
+def _iteration_bin(iterations: Array) -> Array:
+    """From 16 on, the bin is given by the exponent of a float and the next two of its bits."""
+    quarters = (iterations.astype(np.float64).view(np.int64) >> 50).astype(np.int32)
+    return bits.module_of(iterations).where(iterations < 16, iterations, quarters - 4 * 1023)
+
+
+SHOTS = Variable("shots", "shots decoded: always those from 0 to shots − 1")
+DISCARDS = Variable(
+    "discards", "shots that postselection or the decoder threw away, which are never errors"
+)
+ERRORS = Counter(
+    "errors",
+    "shots with any observable predicted wrongly",
+    rule=lambda shots: Add(shots.failed),
+)
+UNCONVERGED = Counter(
+    "unconverged",
+    "shots whose answer does not explain the syndrome",
+    rule=lambda shots: Add(~shots.answers.converged),
+)
+ITERATIONS = Counter(
+    "iterations",
+    "BP iterations, over all shots",
+    rule=lambda shots: Add(shots.answers.iterations),
+)
+STAGE_SHOTS = Counter(
+    "stage_shots",
+    "shots that reached this stage of a cascade",
+    "stage",
+    rule=lambda shots: Add(bin_bits=(2 << shots.answers.stage.astype(np.uint32)[:, None]) - 1),
+    labels=lambda settings, _: range(stage_count(settings)),
+)
+ITERATION_HISTOGRAM = Counter(
+    "iteration_histogram",
+    "shots that took from this many iterations up to the next bin's",
+    "iteration_bin",
+    rule=lambda shots: Add(bin=_iteration_bin(shots.answers.iterations)),
+    labels=lambda settings, _: ITERATION_BINS[settings.most_iterations >= ITERATION_BINS].tolist(),
+)
+OBSERVABLE_ERRORS = Counter(
+    "observable_errors",
+    "shots with this observable wrong",
+    "observable",
+    rule=lambda shots: Add(bin_bits=shots.wrong),
+    labels=lambda _, observables: range(observables),
+)
+
+COUNTERS = (ERRORS, UNCONVERGED, ITERATIONS, STAGE_SHOTS, ITERATION_HISTOGRAM, OBSERVABLE_ERRORS)
