@@ -14,8 +14,10 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from cachetools import LRUCache
+from dask.system import CPU_COUNT
 from distributed import Worker, WorkerPlugin, get_worker, secede
 
+from shotmill.decoding.cards import visible_gpus
 from shotmill.decoding.devices import BackendName, cpu_name, device_answers, open_backend
 from shotmill.sampling.blocks import block_edges
 from shotmill.sampling.experiment import Batch, Experiment
@@ -36,7 +38,7 @@ class DevicePlugin(WorkerPlugin):
         self.name, self._backend_name = plugin_name(backend), backend
 
     def setup(self, worker: Worker) -> None:
-        self._backend = open_backend(self._backend_name)
+        self._backend = open_backend(self._backend_name, threads=_cores(self._backend_name))
         self._full_workspace = self._backend.workspace_bytes
         self._loading = threading.Lock()
         self._clock = SharedClock()
@@ -172,6 +174,12 @@ def device_alone() -> AbstractContextManager[Any]:
     """For a task that must not share its worker's GPU with a sweep's batches."""
     plugin = get_worker().plugins.get(plugin_name("gpu"))
     return cast(DevicePlugin, plugin).alone() if plugin else nullcontext()
+
+
+def _cores(backend: BackendName) -> int:
+    """A CPU worker has one core. GPU workers share the host's: dask-cuda starts one for each GPU,
+    and lets each of them see all those GPUs."""
+    return max(1, CPU_COUNT // max(1, len(visible_gpus()))) if backend == "gpu" else 1
 
 
 def _cache_share(experiment: Experiment) -> int:

@@ -1,11 +1,14 @@
 """What a sweep needs to know of a decoder before it builds one."""
 
 import math
+from dataclasses import replace
+from importlib.metadata import version
 from typing import Any
 
 from shotmill.decoding.settings import (
     Auto,
     Ensemble,
+    Matching,
     Parts,
     Relay,
     Settings,
@@ -15,6 +18,7 @@ from shotmill.decoding.settings import (
     bp_of,
     stages_of,
 )
+from shotmill.decoding.stages.matching import check_matchable
 from shotmill.decoding.stages.table import small_parts
 from shotmill.decoding.views import Views
 from shotmill.problems.model import Model
@@ -30,11 +34,13 @@ def check_decodable(settings: Settings, model: Model) -> None:
         model.other_basis  # noqa: B018
     if any(isinstance(stage, Table) for stage in stages_of(settings)):
         small_parts(Views(model).model)
+    if any(isinstance(stage, Matching) for stage in stages_of(settings)):
+        check_matchable(Views(replace(model, circuit=None)))
 
 
 def hard_shot_work(settings: Settings, model: Model) -> float:
     """The edge updates of a hard shot. It is infinite if that cannot be told."""
-    if any(isinstance(stage, Sinter) for stage in stages_of(settings)):
+    if any(isinstance(stage, Matching | Sinter) for stage in stages_of(settings)):
         return math.inf
     iterations = sum(
         min(bp.most_iterations, _HARD_ITERATIONS if bp.early_exit else math.inf)
@@ -70,11 +76,18 @@ def behaviour_marks(settings: Settings, model: Model) -> list[str]:
     if any(bp.detectors == "correlated" for bp in bp_of(settings)) and model.likely.any():
         marks.append("likely faults are linked")
     by_basis = any(
-        isinstance(s, Ensemble) or getattr(s, "detectors", "all") != "all" for s in stages
+        isinstance(s, Ensemble | Matching) or getattr(s, "detectors", "all") != "all"
+        for s in stages
     )
     if by_basis and model.given_basis is not None:
         marks.append(f"basis {model.given_basis.tolist()}")
-    return marks
+    return marks + [f"{name} {number}" for name, number in stage_packages(settings).items()]
+
+
+def stage_packages(settings: Settings) -> dict[str, str]:
+    """The version of each package that one of our own stages decodes with."""
+    matches = any(isinstance(stage, Matching) for stage in stages_of(settings))
+    return {"pymatching": version("pymatching")} if matches else {}
 
 
 def decoder_labels(settings: Settings, auto: Auto | None = None) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import platform
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, get_args
+from weakref import WeakKeyDictionary
 
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.cards import Gpu as Gpu
@@ -15,6 +16,8 @@ from shotmill.decoding.precision import with_precision as with_precision
 from shotmill.errors import ShotmillError
 
 BackendChoice = Literal["auto", "cpu", "gpu"]
+
+_host_cores: WeakKeyDictionary[Backend, int] = WeakKeyDictionary()
 
 
 def cpu_name() -> str:
@@ -60,14 +63,23 @@ def choose_backend(
 
 
 def open_backend(name: BackendName, *, threads: int = 1) -> Backend:
-    """`threads` is how many cores the CPU backend may use."""
+    """`threads` is how many cores the CPU backend may use, and any stage that runs on the host."""
+    backend: Backend
     if name == "gpu":
         from shotmill.decoding.gpu.backend import GpuBackend
 
-        return GpuBackend()
-    from shotmill.decoding.cpu.backend import CpuBackend
+        backend = GpuBackend()
+    else:
+        from shotmill.decoding.cpu.backend import CpuBackend
 
-    return CpuBackend(threads)
+        backend = CpuBackend(threads)
+    _host_cores[backend] = threads
+    return backend
+
+
+def host_cores(backend: Backend) -> int:
+    """The `threads` that the backend was opened with."""
+    return _host_cores.get(backend, 1)
 
 
 def device_answers() -> bool:

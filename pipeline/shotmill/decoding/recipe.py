@@ -18,6 +18,7 @@ from shotmill.decoding.settings import (
     Bp,
     Ensemble,
     Lookup,
+    Matching,
     Parts,
     Precision,
     Settings,
@@ -27,7 +28,9 @@ from shotmill.decoding.settings import (
     stages_of,
 )
 from shotmill.decoding.stages.baseline import BaselineRecipe
+from shotmill.decoding.stages.baseline_code import BaselineCode, find_code
 from shotmill.decoding.stages.ensemble import EnsembleStage, ensemble_views
+from shotmill.decoding.stages.matching import MatchingStage
 from shotmill.decoding.stages.parts import PartKind, PartsStage, kinds_of_parts
 from shotmill.decoding.stages.propagation import Propagation, decoded_views
 from shotmill.decoding.stages.table import LookupStage, TableStage
@@ -41,6 +44,7 @@ _STAGES: dict[Any, Callable[[Any, Views, Backend, Extras], Stage]] = {
     Ensemble: EnsembleStage,
     Table: TableStage,
     Lookup: LookupStage,
+    Matching: MatchingStage,
 }
 
 
@@ -54,7 +58,9 @@ class Recipe:
     parts: tuple[tuple[PartKind, Recipe], ...] = ()
 
     @classmethod
-    def of(cls, model: Model, settings: Settings) -> Recipe:
+    def of(
+        cls, model: Model, settings: Settings, find: Callable[[Sinter], BaselineCode] = find_code
+    ) -> Recipe:
         bare = replace(model, circuit=None, dem=None, sampled_circuit=None)
         if isinstance(settings, Parts):
             kinds, given = kinds_of_parts(Views(bare).model), settings.decoders
@@ -63,17 +69,27 @@ class Recipe:
                     f"decoders has {len(given)} entries, but this model has {len(kinds)} kinds of "
                     "independent part. Give one for each, or one for all."
                 )
-            recipes = (cls.of(kind.model, given[i % len(given)]) for i, kind in enumerate(kinds))
+            recipes = (
+                cls.of(kind.model, given[i % len(given)], find) for i, kind in enumerate(kinds)
+            )
             return cls(settings, Views(bare), parts=tuple(zip(kinds, recipes, strict=True)))
         stages = stages_of(settings)
         if any(isinstance(stage, Bp) and stage.detectors != "all" for stage in stages):
             bare = replace(bare, given_basis=np.flatnonzero(~model.other_basis))
-        baselines = {s: BaselineRecipe.of(model, s) for s in stages if isinstance(s, Sinter)}
+        baselines = {
+            s: BaselineRecipe.of(model, s, find(s)) for s in stages if isinstance(s, Sinter)
+        }
         return cls(settings, Views(bare), baselines)
 
     @property
     def model(self) -> Model:
         return self.views.model
+
+    def all_baselines(self) -> list[BaselineRecipe]:
+        """One for each sinter stage, in order, and for each kind of part that has that stage."""
+        if self.parts:
+            return [each for _, recipe in self.parts for each in recipe.all_baselines()]
+        return [self.baselines[s] for s in stages_of(self.settings) if isinstance(s, Sinter)]
 
     def build(self, backend: Backend, extras: Extras = Extras()) -> Chain:  # noqa: B008
         if isinstance(self.settings, Parts):

@@ -263,8 +263,23 @@ class Lookup(_Stage):
     kind: Annotated[Literal["lookup"], _KIND] = "lookup"
 
 
+class Matching(_Stage):
+    """Correlated minimum-weight matching by PyMatching, on the host's cores.
+
+    It needs a model whose faults fire at most two detectors of each basis, as a surface code's do.
+
+    Example:
+        >>> import shotmill
+        >>> model = shotmill.Model.from_matrices([[1, 1, 0], [0, 1, 1]], 0.1, [[1, 0, 0]])
+        >>> shotmill.Decoder(model, Matching()).decode([[1, 0]]).observables.tolist()
+        [[True]]
+    """
+
+    kind: Annotated[Literal["matching"], _KIND] = "matching"
+
+
 class Sinter(_Stage):
-    """One of sinter's decoders, which runs on the host. In a sweep it meets the same shots as ours.
+    """One of sinter's decoders, on the host's cores. In a sweep it meets the same shots as ours.
 
     Example:
         >>> Sinter(decoder="pymatching").module_function is None
@@ -280,7 +295,7 @@ class Sinter(_Stage):
     )
 
 
-StageSettings = Bp | Ensemble | Table | Lookup | Sinter
+StageSettings = Bp | Ensemble | Table | Lookup | Matching | Sinter
 
 
 class Cascade(_Decoder):

@@ -16,10 +16,11 @@ from shotmill.decoding.description import (
     check_decodable,
     decoder_labels,
     hard_shot_work,
+    stage_packages,
 )
 from shotmill.decoding.precision import PRECISIONS, BackendName, with_precision
+from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Auto, Settings, Sinter, settings_from_json, stages_of
-from shotmill.decoding.stages.baseline import BaselineRecipe
 from shotmill.decoding.stages.baseline_code import find_code
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.model import Model
@@ -133,10 +134,10 @@ class Plan:
 
     def _point(self, problem: Problem, model: Model, given: Auto | Settings) -> Point:
         asked = for_model(given, model)
-        fingerprints, packages = [model.fingerprint, *behaviour_marks(asked, model)], {}
-        for stage in stages_of(asked):
-            if isinstance(stage, Sinter):
-                baseline = BaselineRecipe.of(model, stage, self._find_code(stage))
+        fingerprints = [model.fingerprint, *behaviour_marks(asked, model)]
+        packages = stage_packages(asked)
+        if any(isinstance(stage, Sinter) for stage in stages_of(asked)):
+            for baseline in Recipe.of(model, asked, self._find_code).all_baselines():
                 baseline.compile()
                 fingerprints += [baseline.fingerprint, baseline.code.fingerprint]
                 packages |= baseline.code.versions
