@@ -29,20 +29,26 @@ def rough_confidence(answers: Answers) -> Array:
 def ensemble_confidence(
     weight: Array, rival: Array, members: Array, iterations: Array, runs: int
 ) -> Array:
-    """The gap to the rival, but no more than the search can vouch for.
+    """The gap between a solution's weight and its rival's, or NO_SOLUTION if it has none.
 
-    Args:
-        weight: Of each shot's best solution.
-        rival: The weight of its lightest rival, or NO_SOLUTION.
-        members: (members, shots). The weight of each member's own best, or NO_SOLUTION.
-        iterations: Over all `runs` of BP.
+    A far heavier rival is seldom the lightest of its class, so only a quarter of the gap beyond 8
+    counts. And the confidence is never more than the search can vouch for.
     """
     xp = bits.module_of(weight)
-    credit = _BASE_CREDIT + _RUNS_CREDIT * _log2(np.array([runs]))[0]
-    vouched = credit - _log2(iterations + 1) * _ITERATIONS_DEBIT
     gap = (rival - weight).astype(np.float32) * np.float32(WEIGHT_UNIT)
+    gap = xp.minimum(gap, gap * np.float32(0.25) + np.float32(6))
+    vouched = vouched_for(iterations, runs)
     confidence = xp.where(rival == NO_SOLUTION, vouched, xp.minimum(gap, vouched))
     return xp.clip(confidence, _ZERO, _MOST) * (weight != NO_SOLUTION)
+
+
+def vouched_for(iterations: Array, runs: int) -> Array:
+    """32 + 4 log2(runs) − 2.5 log2(iterations + 1), for all the iterations of so many runs of BP.
+
+    A rival is likelier to have been missed if the runs were few, or if BP struggled in them.
+    """
+    credit = _BASE_CREDIT + _RUNS_CREDIT * _log2(np.array([runs]))[0]
+    return credit - _log2(iterations + 1) * _ITERATIONS_DEBIT
 
 
 def _log2(values: Array) -> Array:

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from shotmill.decoding.confidence import vouched_for
 from shotmill.decoding.distance import rough_distance
 from shotmill.decoding.settings import (
     Auto,
     Cascade,
+    Detectors,
     Effort,
     Ensemble,
     Lookup,
@@ -26,7 +28,8 @@ from shotmill.decoding.tabulation import PartSizes
 from shotmill.decoding.views import Views
 from shotmill.problems.model import Model
 
-_HIGH_DISTANCE = 12
+_LOW_DISTANCE, _HIGH_DISTANCE = 7, 12
+_LONG_LEGS: dict[str, Any] = {"first_iterations": 40, "leg_iterations": 40}
 
 
 def default_decoder(model: Model, *, effort: Effort = "normal") -> Cascade | Parts:
@@ -56,21 +59,58 @@ def default_decoder(model: Model, *, effort: Effort = "normal") -> Cascade | Par
 
 def _stages(views: Views, effort: Effort) -> tuple[StageSettings, ...]:
     graphs = [views.graph(view) for view in ensemble_views(views)]
-    osd = max(graph.num_checks for graph in graphs) <= MOST_OSD_CHECKS
+    answering = views.answering if len(graphs) == 2 else ("all",)
+    distance = min(rough_distance(views.graph(view), _HIGH_DISTANCE) for view in answering)
+    osd_order = 10 if max(graph.num_checks for graph in graphs) <= MOST_OSD_CHECKS else None
+    detectors: Detectors = "basis" if len(graphs) == 2 else "all"
 
-    def ensemble(members: int, steps: int, least: float, jitter: float, **bp: Any) -> Ensemble:
-        bp = {"first_iterations": 30, "leg_iterations": 30, "osd_order": 10 if osd else None} | bp
-        options: dict[str, Any] = {"jitter": jitter, "min_confidence": least}
-        return Ensemble(members=members, steps=steps, decoder=Relay(**bp), **options)
+    brief = Relay(first_iterations=20, legs=2, leg_iterations=20)
+    thorough = Relay(first_iterations=30, legs=5, leg_iterations=30, osd_order=osd_order)
+    damped = thorough.model_copy(update={"legs": 3, "scale": 0.85})
+    if effort == "high":
+        screening = [_ensemble(1, 4, 0.15, brief, patience=distance, repulsion=1.5)] * (
+            distance > _LOW_DISTANCE
+        )
+        return (
+            Lookup(),
+            *screening,
+            _ensemble(4, 4, 0.3, thorough, patience=150),
+            _ensemble(32, 8, 0.35, damped),
+        )
 
-    stages: list[StageSettings] = [Lookup()]
-    if len(graphs) == 2 and rough_distance(graphs[0], _HIGH_DISTANCE) == _HIGH_DISTANCE:
-        stages.append(Relay(detectors="basis", first_iterations=12, legs=0))
+    quick: list[StageSettings] = [
+        _ensemble(1, 4, 0.15, brief, patience=2 * distance, repulsion=1.5)
+    ]
+    if distance == _HIGH_DISTANCE and len(graphs) == 2:
+        quick = [
+            Relay(detectors="basis", first_iterations=12, legs=0),
+            Relay(detectors="correlated", legs=3, solutions=2, min_solutions=2, **_LONG_LEGS),
+            _ensemble(1, 4, 0.1, Relay(legs=8, **_LONG_LEGS), patience=180, repulsion=0.5),
+        ]
+    elif distance >= _LOW_DISTANCE:
+        quick.insert(0, Relay(detectors=detectors, first_iterations=distance // 2, legs=0))
     return (
-        *stages,
-        ensemble(1, 4, 25.5, 0.15, first_iterations=20, legs=2, leg_iterations=20, osd_order=None),
-        ensemble(2, 4, 18, 0.25, legs=1, scale=0.85),
-        ensemble(32 if effort == "high" else 8, 6, 0, 0.3, legs=4),
+        Lookup(),
+        *quick,
+        _ensemble(2, 4, 0.2, thorough, patience=180),
+        _ensemble(8, 6, 0.3, damped),
+    )
+
+
+def _ensemble(
+    members: int, steps: int, jitter: float, bp: Relay, patience: int = 0, repulsion: float = 1
+) -> Ensemble:
+    """It passes on the shots that took more than `patience` iterations a run, if that is given,
+    and those that have a rival of as little confidence."""
+    runs = members * steps
+    least = float(vouched_for(np.array([runs * patience]), runs)[0]) if patience else 0
+    return Ensemble(
+        members=members,
+        steps=steps,
+        jitter=jitter,
+        repulsion=repulsion,
+        decoder=bp,
+        min_confidence=least,
     )
 
 

@@ -31,7 +31,8 @@ _TOO_MANY = _MOST_STATE_BITS + 1
 
 
 class PartSizes(NamedTuple):
-    """A model's independent parts. Sizes are counted only as far as a table could go."""
+    """A model's independent parts, of which there is at least one, though it may be empty. Sizes
+    are counted only as far as a table could go."""
 
     labels: Indices  # for each fault, its part or NO_PART
     ranks: Indices
@@ -60,7 +61,7 @@ class PartSizes(NamedTuple):
     @property
     def has_classes(self) -> NDArray[np.bool_]:
         """Whether a table can hold the probability of each logical class."""
-        work = np.bincount(self.labels[self.labels != NO_PART]) << self.state_bits
+        work = np.bincount(self.labels[self.labels != NO_PART], minlength=1) << self.state_bits
         affordable = (self.ranks <= ALWAYS_TABULATED_RANK) | (work <= _MOST_WORK)
         return np.asarray((self.state_bits <= _MOST_STATE_BITS) & affordable)
 
@@ -119,8 +120,8 @@ def set_bits(keys: Keys) -> tuple[Indices, ...]:
     return np.nonzero(np.unpackbits(keys[:, None].view(np.uint8), axis=1, bitorder="little"))
 
 
-def grouped(labels: Indices, count: int = 0) -> tuple[Indices, Indices]:
-    """The indices that have a label, in its order, and where each label's begin."""
+def grouped(labels: Indices, count: int = 1) -> tuple[Indices, Indices]:
+    """The indices that have a label, in its order, and where each of at least `count` begins."""
     members = np.argsort(labels, kind="stable")[np.count_nonzero(labels == NO_PART) :]
     return members, np.append(0, np.cumsum(np.bincount(labels[members], minlength=count)))
 
