@@ -23,10 +23,12 @@ class Extras(NamedTuple):
         corrections: The faults behind the answer. With "basis", they need explain only the
             detectors that the stage decodes. With "all", they explain every detector.
         posteriors: BP's posteriors when it answered, or the highest that each reached in its leg.
+        priors: Every shot will bring its own priors, and the model's are to be ignored.
     """
 
     corrections: Literal["basis", "all"] | None = None
     posteriors: Literal["answer", "peak"] | None = None
+    priors: bool = False
 
 
 class Answers(NamedTuple):
@@ -86,6 +88,7 @@ class Stage(Protocol):
     def decode(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
         """Answer those rows of `events`, or every row if `shots` is None.
 
-        `events` are uint32 words, with a bit for every detector of the model. `priors`, if given,
-        has a row for each row of `events`, with the probability of each fault, at most a half.
+        `events` are uint32 words, with a bit for every detector of the model. `priors` is given
+        exactly if the stage was built with `Extras.priors`. It is float64, and has a row for each
+        row of `events`, with the probability of each fault, which is at most a half.
         """

@@ -12,6 +12,7 @@ from shotmill.decoding import bits
 from shotmill.decoding.answers import NO_SOLUTION, Answers, Stage
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.bits import Array
+from shotmill.decoding.shot_priors import rows_of
 from shotmill.decoding.views import Views
 
 
@@ -29,10 +30,11 @@ class PartlyDecoded(NamedTuple):
     unsettled: Array  # bool
     impossible: Array  # bool: a detector fired that no fault can fire
     events: Array  # of the unsettled shots
+    priors: Array | None  # likewise, if shots bring their own
 
     @property
     def nbytes(self) -> int:
-        return int(sum(array.nbytes for array in (*self.answers, *self[1:])))
+        return int(sum(each.nbytes for each in (*self.answers, *self[1:]) if each is not None))
 
 
 class Chain:
@@ -59,25 +61,28 @@ class Chain:
         words = bits.word_count(model.num_detectors) + bits.word_count(model.num_observables)
         self.shot_bytes = (8 * words + 64) * min(2, len(steps))
 
-    def begin(self, events: Array) -> PartlyDecoded:
+    def begin(self, events: Array, priors: Array | None = None) -> PartlyDecoded:
+        """`priors` is as a stage takes it."""
         xp = self._xp
         events = events if self._fired is None else events ^ self._fired
         impossible = xp.zeros(len(events), np.bool_)
         if self._silent is not None:
             impossible = (events & self._silent).any(axis=1)
-        answers = self._steps[0].stage.decode(events, None)
+        answers = self._steps[0].stage.decode(events, None, priors)
         if len(self._steps) == 1:
-            return PartlyDecoded(answers, impossible[:0], impossible, events[:0].copy())
+            return PartlyDecoded(answers, impossible[:0], impossible, events[:0].copy(), None)
         unsettled = self._is_unsettled(answers, 0)
-        self._advance(answers, unsettled, events, None, range(1, self._early))
+        self._advance(answers, unsettled, events, priors, None, range(1, self._early))
         going = xp.flatnonzero(unsettled) if self._early < len(self._steps) else xp.arange(0)
-        return PartlyDecoded(answers, unsettled, impossible, events[going])
+        return PartlyDecoded(answers, unsettled, impossible, events[going], rows_of(priors, going))
 
     def finish(self, begun: Sequence[PartlyDecoded]) -> Answers:
         answers = Answers.joined([each.answers for each in begun])
         unsettled, impossible, events = (bits.joined([b[i] for b in begun]) for i in (1, 2, 3))
         if later := range(self._early, len(self._steps)):
-            self._advance(answers, unsettled, events, self._xp.flatnonzero(unsettled), later)
+            priors = None if begun[0].priors is None else bits.joined([b.priors for b in begun])
+            owners = self._xp.flatnonzero(unsettled)
+            self._advance(answers, unsettled, events, priors, owners, later)
         if self._silent is not None:
             rows = self._xp.flatnonzero(impossible)
             answers.converged[rows], answers.confidence[rows] = False, 0
@@ -88,8 +93,8 @@ class Chain:
             answers.corrections[...] ^= self._likely
         return answers
 
-    def decode(self, events: Array) -> Answers:
-        return self.finish([self.begin(events)])
+    def decode(self, events: Array, priors: Array | None = None) -> Answers:
+        return self.finish([self.begin(events, priors)])
 
     def _is_unsettled(self, answers: Answers, index: int) -> Array:
         if least := self._steps[index].min_confidence:
@@ -97,7 +102,13 @@ class Chain:
         return ~answers.converged
 
     def _advance(
-        self, answers: Answers, unsettled: Array, events: Array, owners: Array, indices: range
+        self,
+        answers: Answers,
+        unsettled: Array,
+        events: Array,
+        priors: Array | None,
+        owners: Array,
+        indices: range,
     ) -> None:
         """Run some steps. Row i of `events` is shot `owners[i]`, or shot i if that is None."""
         xp = self._xp
@@ -105,7 +116,7 @@ class Chain:
             rows = xp.flatnonzero(unsettled if owners is None else unsettled[owners])
             if len(unsettled) and not len(rows):  # With no shots at all, every stage compiles.
                 return
-            later = self._steps[index].stage.decode(events, rows)
+            later = self._steps[index].stage.decode(events, rows, priors)
             shots = rows if owners is None else owners[rows]
             unsettled[shots] = self._is_unsettled(later, index)
             iterations = later.iterations + answers.iterations[shots]

@@ -20,8 +20,8 @@ from shotmill.decoding.settings import Precision
 
 # The share of its linked probability that a fault keeps when no link is found, since the other
 # basis's answer is only one of several that explain its detectors.
-_HEDGE = 0.1
-_LIKELIEST = 0.45  # Kernels take every prior to be below a half.
+HEDGE = 0.1
+LIKELIEST = 0.45  # Kernels take every prior to be below a half.
 _LEAST_LOG_ODDS = -70
 
 
@@ -56,7 +56,7 @@ class Links(NamedTuple):
             (source.num_variables, target.num_variables),
         )
         whole = target.probabilities
-        alone = np.maximum(whole - (1 - _HEDGE) * joint.sum(axis=0), _HEDGE * whole)
+        alone = np.maximum(whole - (1 - HEDGE) * joint.sum(axis=0), HEDGE * whole)
         given = joint.data / np.repeat(source.probabilities, np.diff(joint.indptr))
         indices = joint.indptr.astype(np.uint32), joint.indices.astype(np.uint32)
         return cls(_log_odds(alone), _log_odds(alone[joint.indices] + given), *indices)
@@ -75,4 +75,4 @@ class Links(NamedTuple):
 
 
 def _log_odds(chances: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.array(np.maximum(logit(np.minimum(chances, _LIKELIEST)), _LEAST_LOG_ODDS))[None]
+    return np.array(np.maximum(logit(np.minimum(chances, LIKELIEST)), _LEAST_LOG_ODDS))[None]

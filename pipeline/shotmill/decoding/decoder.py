@@ -16,10 +16,18 @@ from shotmill.decoding.bits import Array
 from shotmill.decoding.chain import Chain
 from shotmill.decoding.default import for_model
 from shotmill.decoding.devices import BackendChoice, choose_backend, open_backend
+from shotmill.decoding.given_priors import (
+    GivenPriors,
+    LikelyFaults,
+    checked_shape,
+    for_shot_priors,
+    with_every_fault,
+)
 from shotmill.decoding.graph import MESSAGE_CAP
 from shotmill.decoding.precision import with_precision
 from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Auto, Bp, Parts, Relay, Settings, stages_of
+from shotmill.decoding.shot_priors import Merger, log_odds
 from shotmill.decoding.views import View
 from shotmill.errors import ShotmillError
 from shotmill.problems.keys import column_keys, find_all, key_table
@@ -109,6 +117,7 @@ class Decoder:
         self,
         events: Any,
         *,
+        priors: Any = None,
         bit_packed: bool = False,
         corrections: bool = False,
         posteriors: bool = False,
@@ -118,17 +127,39 @@ class Decoder:
         Args:
             events: NumPy or CuPy, zeros and ones, (shots, detectors). Give every detector of the
                 model, even with `detectors="basis"`.
+            priors: NumPy or CuPy, (shots, faults). Each shot's own probability of each fault, from
+                0 to 1, in place of the model's. They are never bit-packed.
             bit_packed: The events are uint8, eight detectors a byte with the first in the lowest
                 bit, as Stim packs them. Observables and corrections come back packed too.
             corrections: Also return the faults behind the answer. Their columns are the model's,
                 or `model.basis_model`'s if every stage is BP on one basis's detectors.
             posteriors: Also return BP's posteriors, in the same columns. Unless every stage is BP
                 on one graph, they come from a separate run of Relay on all detectors.
+
+        Example:
+            >>> model = Model.from_matrices([[1, 1, 0], [0, 1, 1]], 0.1, observables=[[1, 0, 0]])
+            >>> priors = [[0.1, 0.1, 0.1], [0.1, 0.5, 0.5]]  # The second shot has two erasures.
+            >>> Decoder(model).decode([[1, 0], [1, 0]], priors=priors).observables.tolist()
+            [[True], [False]]
         """
         events = self._checked_shape(events, bit_packed)
+        if priors is None:
+            return self._decode(events, None, bit_packed, corrections, posteriors)
+        priors = checked_shape(priors, len(events), self.model)
+        return self._for_priors._decode(events, priors, bit_packed, corrections, posteriors)
+
+    def _decode(
+        self,
+        events: Array,
+        priors: Array | None,
+        bit_packed: bool,
+        corrections: bool,
+        posteriors: bool,
+    ) -> DecodeResult:
         wanted = Extras(
             ("basis" if self._view == "basis" else "all") if corrections else None,
             "answer" if posteriors and self._view else None,
+            priors is not None,
         )
         if wanted not in self._chains:
             self._chains[wanted] = self._recipe.build(self._device, wanted)
@@ -136,17 +167,24 @@ class Decoder:
 
         shot_bytes = chain.shot_bytes + 3 * events.shape[1] * events.itemsize
         shot_bytes += 3 * self.model.num_observables * (not bit_packed)
-        shot_bytes += self.model.num_faults * (4 * corrections + 24 * posteriors)
+        shot_bytes += self.model.num_faults * (
+            4 * corrections + 24 * posteriors + 48 * wanted.priors
+        )
         columns: list[Array] = []
         for part in slices(len(events), shot_bytes, self._device):
-            answers = chain.decode(self._words(events[part], part.start, bit_packed))
-            pieces = self._translated(answers, wanted, bit_packed)
+            words, own = self._words(events[part], part.start, bit_packed), None
+            if priors is None:
+                answers = chain.decode(words)
+            else:
+                own = GivenPriors(_moved(priors[part], self._device.xp), part.start)
+                answers = self._likely_faults.decode(chain, words, own)
+            pieces = self._translated(answers, own, wanted, bit_packed)
             columns = columns or [_room_for(piece, events) for piece in pieces]
             for column, piece in zip(columns, pieces, strict=True):
                 if piece is not None:
                     column[part] = _moved(piece, bits.module_of(events))
         if posteriors and not self._view:
-            relay = self._plain_relay.decode(events, bit_packed=bit_packed, posteriors=True)
+            relay = self._plain_relay._decode(events, priors, bit_packed, False, True)
             columns[5] = relay.posteriors
         return DecodeResult(*columns)
 
@@ -171,6 +209,15 @@ class Decoder:
         if whole == {False} and len(self._recipe.views.answering) == 1:
             return "basis"
         return "all" if whole == {True} else None
+
+    @cached_property
+    def _for_priors(self) -> "Decoder":
+        model = with_every_fault(self.model)
+        return _rebuild(model, for_shot_priors(self._asked, model), self.backend, self._threads)
+
+    @cached_property
+    def _likely_faults(self) -> LikelyFaults:
+        return LikelyFaults(self.model, self._device)
 
     @cached_property
     def _plain_relay(self) -> "Decoder":
@@ -230,7 +277,9 @@ class Decoder:
             )
         return bits.pack(fired)
 
-    def _translated(self, answers: Answers, extras: Extras, bit_packed: bool) -> list[Array | None]:
+    def _translated(
+        self, answers: Answers, priors: GivenPriors | None, extras: Extras, bit_packed: bool
+    ) -> list[Array | None]:
         """The fields of a `DecodeResult`."""
         from_words = bits.to_bytes if bit_packed else bits.unpack
         corrections = None
@@ -242,20 +291,24 @@ class Decoder:
         return [
             from_words(answers.observables, self.model.num_observables),
             *(answers.converged, answers.iterations, answers.stage, corrections),
-            self._posteriors(answers.posteriors) if extras.posteriors else None,
+            self._posteriors(answers.posteriors, priors) if extras.posteriors else None,
             answers.confidence,
             self._device.xp.where(unsolved, np.inf, answers.weight * WEIGHT_UNIT),
         ]
 
-    def _posteriors(self, of_variables: Array) -> Array:
+    def _posteriors(self, of_variables: Array, priors: GivenPriors | None) -> Array:
         """A fault with no variable keeps its prior, and a likely one's variable is its absence."""
         xp, cap, (shown, columns) = self._device.xp, MESSAGE_CAP["float32"], self._columns
-        columns = columns[self._recipe.views.faults(self._view or "all")]
         posteriors = xp.empty((len(of_variables), shown.num_faults), of_variables.dtype)
-        posteriors[:] = xp.asarray(np.clip(-logit(shown.priors), -cap, cap))
-        signs = np.where(shown.likely[columns], 1, -1).astype(posteriors.dtype)
-        posteriors[:, xp.asarray(columns)] = of_variables * xp.asarray(signs)
-        return posteriors
+        if priors is None:
+            posteriors[:] = xp.asarray(np.maximum(logit(shown.doubt), -cap))
+            likely = xp.asarray(shown.likely)
+        else:
+            posteriors[:] = log_odds(Merger(columns, shown.num_faults, self._device)(priors.doubt))
+            likely = bits.unpack(self._to_columns(priors.likely), shown.num_faults)
+        variables = columns[self._recipe.views.faults(self._view or "all")]
+        posteriors[:, xp.asarray(variables)] = of_variables
+        return xp.where(likely, posteriors, -posteriors)
 
 
 def _moved(array: Array, xp: Any) -> Array:

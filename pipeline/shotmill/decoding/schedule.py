@@ -25,6 +25,9 @@ class Schedule(NamedTuple):
     quorum: int = 1  # the solutions that a shot needs to count as converged
     # Each shot brings its priors. A leg's first messages to the checks are still the graph's.
     own_priors: bool = False
+    # Each leg begins with an iteration in which the checks are silent. That replaces the graph's
+    # first messages by the shot's own. It is not counted, and cannot end the leg.
+    silent_start: bool = False
 
     @classmethod
     def of(cls, stage: Bp) -> Schedule:

@@ -46,7 +46,11 @@ class Views:
         return self._graphs[view]
 
     def variables(self, view: View) -> NDArray[np.int64]:
-        """For each fault, the variable of a basis's graph that it is part of, or ABSENT."""
+        """For each fault, the variable of the view's graph that it is part of, or ABSENT."""
+        if view == "all":
+            variables = np.full(self.model.num_faults, ABSENT)
+            variables[self.faults(view)] = np.arange(len(self.faults(view)))
+            return variables
         if view not in self._variables:
             graph, other = self.graph(view), view == "other"
             symptoms = self.model.basis_symptoms(other=other)
@@ -93,6 +97,12 @@ class Views:
             self.graph(view).num_variables and self._is_pure(view)[self.faults(view)].all()
             for view in OPPOSITE
         )
+
+    @cached_property
+    def has_twins(self) -> bool:
+        """Whether two faults do just the same."""
+        keys = column_keys(sparse.vstack([self.model.checks, self.model.observables], "csc"))
+        return len(np.unique(keys)) < len(keys)
 
     @cached_property
     def moves(self) -> Moves:

@@ -270,10 +270,10 @@ def propagate(
     state.priors.fill(-1)
     shots, legs, ages, totals, solutions, best = np.zeros((6, LANES), np.int64)
     state.beliefs.fill(schedule.gamma0)
-    state.scales.fill(schedule.scale)
     next_shot = live = 0
     restarting = fresh = (1 << LANES) - 1
     while True:
+        silent = restarting if schedule.silent_start else 0
         for lane in range(LANES):
             if fresh >> lane & 1 and next_shot < len(syndromes):
                 _load_syndrome(state, lane, syndromes[next_shot])
@@ -285,8 +285,10 @@ def propagate(
                 legs[lane] = totals[lane] = solutions[lane] = 0
                 next_shot += 1
                 live |= 1 << lane
+            scale = schedule.scale
             if schedule.adaptive_scale:
-                state.scales[0, lane] = 1 - 0.5 ** min(ages[lane] + 1, 64)
+                scale = 1 - 0.5 ** min(ages[lane] + 1, 64)
+            state.scales[0, lane] = 0 if silent >> lane & 1 else scale
         if not live:
             return
 
@@ -296,7 +298,7 @@ def propagate(
 
         restarting = fresh = 0
         for lane in range(LANES):
-            if not live >> lane & 1:
+            if not (live & ~silent) >> lane & 1:
                 continue
             shot, leg, solved = shots[lane], legs[lane], not unsatisfied >> lane & 1
             if peak_posteriors:

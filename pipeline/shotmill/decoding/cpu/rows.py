@@ -17,6 +17,7 @@ from shotmill.decoding.bit_map import PackedColumns
 from shotmill.decoding.correlation import Links
 from shotmill.decoding.cpu.propagate import mix
 from shotmill.decoding.moves import SWEEP_STEP, Moves
+from shotmill.decoding.shot_priors import Groups
 
 Words = NDArray[np.uint32]
 Indices = NDArray[np.int64]
@@ -64,6 +65,24 @@ def add_columns(
                 left &= left - 1
                 for entry in range(columns.starts[column], columns.starts[column + 1]):
                     sums[row, columns.words[entry]] ^= columns.masks[entry]
+
+
+@register_jitable(forceinline=True)
+def _exactly_one(first: float, second: float) -> float:
+    """The probability that just one of two independent faults is present."""
+    return first + second * (1 - 2 * first)
+
+
+@njit(cache=True, nogil=True)
+def merge_priors(
+    first: int, last: int, groups: Groups, priors: NDArray[np.float64], merged: NDArray[np.float64]
+) -> None:
+    for row in range(first, last):
+        for group in range(merged.shape[1]):
+            total = 0.0
+            for entry in range(groups.starts[group], groups.starts[group + 1]):
+                total = _exactly_one(total, priors[row, groups.members[entry]])
+            merged[row, group] = total
 
 
 @register_jitable(forceinline=True)

@@ -109,9 +109,10 @@ def decoder_program(
         "SCRATCH_BYTES": scratch_bytes,
         "SYNDROMES_IN_SHARED": syndromes_fit(len(layout.checks)),
         "SUM_PRODUCT": schedule.sum_product,
-        "SCALED": schedule.adaptive_scale or schedule.scale != 1,
+        "SCALED": schedule.adaptive_scale or schedule.scale != 1 or schedule.silent_start,
         "MEMORY": schedule.memory,
         "OWN_PRIORS": schedule.own_priors,
+        "SILENT_START": schedule.silent_start,
         "REORDERED": not np.array_equal(
             layout.variables[: graph.num_variables], np.arange(graph.num_variables)
         ),

@@ -18,6 +18,7 @@ The disturbance is a hash of the member, the step and the fault, so it is the sa
 
 from __future__ import annotations
 
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -32,7 +33,13 @@ from shotmill.decoding.confidence import ensemble_confidence
 from shotmill.decoding.correlation import Links
 from shotmill.decoding.moves import Moves
 from shotmill.decoding.settings import Ensemble, Precision
-from shotmill.decoding.stages.propagation import Disturbance, GraphDecoder, PriorMaker
+from shotmill.decoding.shot_priors import BYTES_PER_FAULT, ViewPriors, rows_of, weighed
+from shotmill.decoding.stages.propagation import (
+    MOST_OSD_CHECKS,
+    Disturbance,
+    GraphDecoder,
+    PriorMaker,
+)
 from shotmill.decoding.views import OPPOSITE, View, Views
 
 
@@ -76,18 +83,32 @@ class Solutions:
 class EnsembleStage:
     """Rows of its arrays hold all shots for the first member, then all for the next, and so on."""
 
-    def __init__(self, settings: Ensemble, views: Views, backend: Backend, extras: Extras) -> None:
+    def __init__(
+        self,
+        settings: Ensemble,
+        views: Views,
+        backend: Backend,
+        extras: Extras,
+        *,
+        by_basis: bool = True,
+    ) -> None:
         model, bp = views.model, settings.decoder
         self._settings, self._backend, self._extras = settings, backend, extras
         self._num_observables, precision = model.num_observables, cast(Precision, bp.precision)
-        own = ensemble_views(views)
+        # One fault stands for each variable of a basis, but the likelier twin varies with the shot.
+        by_basis = by_basis and not (extras.priors and views.has_twins)
+        own = ensemble_views(views) if by_basis else ("all",)
+        self._views = views
         graphs = [views.graph(view) for view in own]
         self._widths = [bits.word_count(graph.num_variables) for graph in graphs]
-        self._decoders = [
-            GraphDecoder(graph, bp, backend, Extras("basis"), own_priors=True) for graph in graphs
-        ]
-        self._plain = [PriorMaker(Links.none(graph), precision, backend) for graph in graphs]
-        self._linked = [PriorMaker(views.links(v), precision, backend) for v in own if v != "all"]
+        wanted = Extras("basis", priors=extras.priors)
+        self._decoders = [GraphDecoder(g, bp, backend, wanted, own_priors=True) for g in graphs]
+        self._maker = partial(PriorMaker, precision=precision, backend=backend)
+        if extras.priors:
+            self._priors = [ViewPriors(view, views, bp, backend) for view in own]
+        else:
+            self._plain = [self._maker(Links.none(graph)) for graph in graphs]
+            self._linked = [self._maker(views.links(view)) for view in own if view != "all"]
 
         blocks = [placing(views.faults(view), model.num_faults) for view in own]
         for block, width in zip(blocks, self._widths, strict=True):
@@ -96,18 +117,30 @@ class EnsembleStage:
         self._to_observables = BitMap(model.observables, backend)
         self._moves = upload(views.moves, backend)
 
-        differences = min(model.num_faults, 128 + 2 * int(model.priors.sum()))
+        # A shot's own priors may make its solution as large as it has checks.
+        size = sum(g.num_checks for g in graphs) if extras.priors else int(model.priors.sum())
+        differences = min(model.num_faults, 128 + 2 * size)
         self._sizes = bits.word_count(model.num_faults), model.num_detectors, differences
         prior_bytes = np.dtype(precision).itemsize * max(graph.num_variables for graph in graphs)
         row_bytes = Solutions.row_bytes(self._sizes) + 4 * self._sizes[0] + 16 * sum(self._widths)
         self._shot_bytes = settings.members * (row_bytes + 2 * prior_bytes + 128)
+        self._shot_bytes += BYTES_PER_FAULT * model.num_faults * extras.priors
 
     def decode(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
         shots = self._backend.xp.arange(len(events)) if shots is None else shots
-        parts = slices(len(shots), self._shot_bytes, self._backend)
-        return Answers.joined([self._decode(events, shots[part]) for part in parts])
+        parts = (shots[part] for part in slices(len(shots), self._shot_bytes, self._backend))
+        return Answers.joined([self._decode(events, part, rows_of(priors, part)) for part in parts])
 
-    def _decode(self, events: Array, shots: Array) -> Answers:
+    def _tables(self, priors: Array | None) -> tuple[list[PriorMaker], list[PriorMaker], Moves]:
+        """What makes each view's priors without and with an answer in the other; and the moves."""
+        if priors is None:
+            return self._plain, self._linked, self._moves
+        plain = [self._maker(view.unlinked(priors)) for view in self._priors]
+        linked = [self._maker(view.linked(priors)) for view in self._priors if len(plain) > 1]
+        return plain, linked, weighed(self._moves, priors)
+
+    def _decode(self, events: Array, shots: Array, shot_priors: Array | None) -> Answers:
+        plain, linked, moves = self._tables(shot_priors)
         xp, members, count = self._backend.xp, self._settings.members, len(shots)
         rows, sides = xp.tile(shots, members), len(self._decoders)
         # Each member's latest answer in each view, side by side, and whether that is a solution.
@@ -122,10 +155,10 @@ class EnsembleStage:
             disturbance = Disturbance(
                 members, step, self._settings.jitter, self._settings.repulsion
             )
-            if step and self._linked:
-                priors = self._linked[side](found[1 - side], found[side], disturbance)
+            if step and linked:
+                priors = linked[side](found[1 - side], found[side], disturbance)
             else:
-                priors = self._plain[side](latest[:, :0], found[side], disturbance)
+                priors = plain[side](latest[:, :0], found[side], disturbance)
             answers = self._decoders[side](events, rows, priors)
             iterations += answers.iterations
             new = answers.weight != NO_SOLUTION
@@ -134,17 +167,17 @@ class EnsembleStage:
             if step + 1 >= sides:
                 whole = self._to_faults(latest)
                 totals = xp.where(new & solved[side - 1], 0, NO_SOLUTION).astype(np.int64)
-                self._backend.for_rows("improve", len(rows), self._moves, whole, totals)
-                solutions.offer(self._moves, whole, totals)
+                self._backend.for_rows("improve", len(rows), moves, whole, totals)
+                solutions.offer(moves, whole, totals)
             del priors, answers  # The next step reuses their memory.
         apart = solutions.totals[:, 0].reshape(members, count).copy()
-        solutions.combine(self._moves, members)
+        solutions.combine(moves, members)
 
         weight, rival = solutions.totals[:count, 0].copy(), solutions.totals[:count, 1]
         converged = weight != NO_SOLUTION
         corrections = xp.where(converged[:, None], solutions.best[:count], whole[:count])
         total = iterations.reshape(members, count).sum(axis=0, dtype=np.int32)
-        return Answers.blank(xp, count, self._num_observables)._replace(
+        answers = Answers.blank(xp, count, self._num_observables)._replace(
             observables=self._to_observables(corrections),
             converged=converged,
             iterations=total,
@@ -154,3 +187,33 @@ class EnsembleStage:
                 weight, rival, apart, total, members * self._settings.steps
             ),
         )
+        if shot_priors is not None:
+            impossible = (corrections & bits.pack(shot_priors == 0)).any(axis=1)
+            self._retry(answers, xp.flatnonzero(impossible), events, shots, shot_priors)
+        return answers
+
+    def _retry(
+        self, answers: Answers, rows: Array, events: Array, shots: Array, priors: Array
+    ) -> None:
+        """Mend the answers in `rows`, which hold impossible faults.
+
+        Answers in two bases are joined one Y fault at a time, which can fail where only the Y
+        faults are possible. Decoding all detectors together needs no joining.
+        """
+        answers.confidence[rows] = 0
+        if len(rows) and len(self._decoders) > 1 and self._whole:
+            again = self._whole.decode(events[shots[rows]], None, priors[rows])
+            answers.iterations[rows] = again.iterations[...] = (
+                answers.iterations[rows] + again.iterations
+            )
+            better = self._backend.xp.flatnonzero(
+                again.converged & (again.weight < answers.weight[rows])
+            )
+            answers.overwrite(rows[better], again.take(better))
+
+    @cached_property
+    def _whole(self) -> EnsembleStage | None:
+        if self._views.graph("all").num_checks > MOST_OSD_CHECKS:
+            return None
+        brief = self._settings.model_copy(update={"members": 1, "steps": 2})
+        return EnsembleStage(brief, self._views, self._backend, self._extras, by_basis=False)

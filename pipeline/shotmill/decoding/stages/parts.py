@@ -15,6 +15,7 @@ from shotmill.decoding.answers import NO_SOLUTION, Answers, Extras
 from shotmill.decoding.backend import Backend, slices
 from shotmill.decoding.bit_map import BitMap, placing
 from shotmill.decoding.bits import Array
+from shotmill.decoding.shot_priors import rows_of
 from shotmill.decoding.tabulation import PartSizes, grouped
 from shotmill.problems.model import Model
 from shotmill.problems.parts import NO_PART, without_empty_rows
@@ -87,23 +88,31 @@ class PartsStage:
             * (2 * chain.shot_bytes + kind.model.num_faults * bool(extras.corrections))
             for kind, chain in zip(kinds, self._chains, strict=True)
         )
+        if extras.priors:
+            self._faults = [backend.xp.asarray(np.concatenate(kind.faults)) for kind in kinds]
+            self._shot_bytes += 16 * model.num_faults
 
     def decode(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
         shots = self._backend.xp.arange(len(events)) if shots is None else shots
-        parts = slices(len(shots), self._shot_bytes, self._backend)
-        return Answers.joined([self._decode(self._events(events, shots[part])) for part in parts])
+        parts = (shots[part] for part in slices(len(shots), self._shot_bytes, self._backend))
+        return Answers.joined(
+            [self._decode(self._events(events, part), rows_of(priors, part)) for part in parts]
+        )
 
     def _counts(self, kind: PartKind) -> bool:
         return self._all_count or bool(kind.model.num_observables)
 
-    def _decode(self, events: Array) -> Answers:
+    def _decode(self, events: Array, priors: Array | None) -> Answers:
         """A shot is as converged, confident and late in its cascade as its worst part."""
         xp, shots, first = self._backend.xp, len(events), 0
         found, counted = [], []
-        for kind, chain in zip(self._kinds, self._chains, strict=True):
+        for index, (kind, chain) in enumerate(zip(self._kinds, self._chains, strict=True)):
             copies, words = len(kind.faults), bits.word_count(kind.model.num_detectors)
             own = events[:, first : first + copies * words].reshape(shots * copies, words)
-            answers = chain.decode(xp.ascontiguousarray(own))
+            own_priors = None
+            if priors is not None:
+                own_priors = priors[:, self._faults[index]].reshape(len(own), kind.model.num_faults)
+            answers = chain.decode(xp.ascontiguousarray(own), own_priors)
             widths = (copies * int(np.prod(each.shape[1:])) for each in answers)
             found.append(
                 Answers(*(a.reshape(shots, w) for a, w in zip(answers, widths, strict=True)))

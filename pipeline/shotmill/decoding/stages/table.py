@@ -10,12 +10,23 @@ from shotmill.decoding.bit_map import BitMap
 from shotmill.decoding.bits import Array
 from shotmill.decoding.confidence import rough_confidence
 from shotmill.decoding.moves import fault_weights, sums_of_two
-from shotmill.decoding.settings import MAX_CONFIDENCE, Lookup, Table
+from shotmill.decoding.settings import MAX_CONFIDENCE, Ensemble, Lookup, Relay, Table
+from shotmill.decoding.stages.ensemble import EnsembleStage
 from shotmill.decoding.tabulation import ALWAYS_TABULATED_RANK, PartSizes, Tabulation, set_bits
 from shotmill.decoding.views import Views
 from shotmill.errors import ShotmillError
 from shotmill.problems.keys import column_keys, row_keys
 from shotmill.problems.model import Model
+
+# No table holds for every shot's own priors. On a model so small, this search is nearly as good.
+_SEARCH = Ensemble(
+    members=16,
+    steps=4,
+    jitter=0.5,
+    decoder=Relay(
+        first_iterations=10, legs=1, leg_iterations=10, osd_order=20, precision="float32"
+    ),
+)
 
 
 class Entries:
@@ -61,12 +72,17 @@ class Entries:
 
 class TableStage:
     def __init__(self, _: Table, views: Views, backend: Backend, extras: Extras) -> None:
+        self._search = EnsembleStage(_SEARCH, views, backend, extras) if extras.priors else None
+        if self._search:
+            return
         table = Tabulation.of(views.model, small_parts(views.model))
         self._index = BitMap(table.indexing, backend)
         self._offsets = backend.xp.asarray(table.offsets, np.uint32)
         self._entries = Entries(views.model, table.corrections, table.log_odds, backend, extras)
 
     def decode(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
+        if self._search:
+            return self._search.decode(events, shots, priors)
         words = self._index(events, shots)
         return self._entries.answers(words[:, 2:] + self._offsets, (words[:, 0] | words[:, 1]) == 0)
 
@@ -83,7 +99,10 @@ def small_parts(model: Model) -> PartSizes:
 
 class LookupStage:
     """Its entries are the empty syndrome and those of single faults, found by their keys. Each has
-    the lightest explanation of at most two faults, which is usually the one fault itself."""
+    the lightest explanation of at most two faults, which is usually the one fault itself.
+
+    The entries follow from the model's priors, so it answers no shot that brings its own.
+    """
 
     def __init__(self, _: Lookup, views: Views, backend: Backend, extras: Extras) -> None:
         model, self._xp = views.model, backend.xp
@@ -115,5 +134,5 @@ class LookupStage:
     def decode(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
         keys = self._key(events, shots).view(np.uint64).ravel()
         entries = self._xp.searchsorted(self._keys, keys, side="right") - 1
-        found = self._keys[entries] == keys
+        found = (self._keys[entries] == keys) & (priors is None)
         return self._entries.answers((entries * found).astype(np.uint32)[:, None], found)

@@ -25,6 +25,10 @@ struct PackedColumns {
   const u32 *starts, *words, *masks;
 };
 
+struct Groups {
+  const u32 *starts, *members;
+};
+
 struct Links {
   Rows<const float> unlinked, raised;
   const u32 *starts, *targets;
@@ -83,6 +87,23 @@ extern "C" __global__ void add_columns(i64 count, const PackedColumns columns,
   }
   if (lane() == 0 && low) sums[row][0] = low;
   if (lane() == 0 && high) sums[row][1] = high;
+}
+
+// The intrinsics are never fused, so each step rounds as it does on the CPU.
+INLINE double exactly_one(double first, double second) {
+  return __dadd_rn(first, __dmul_rn(second, __dsub_rn(1, __dmul_rn(2, first))));
+}
+
+extern "C" __global__ void merge_priors(i64 count, const Groups groups,
+                                        const Rows<const double> priors, const Rows<double> merged) {
+  const i64 row = warp_row();
+  if (row >= count) return;
+  for (u32 group = lane(); group < merged.width; group += WARP) {
+    double total = 0;
+    for (u32 entry = groups.starts[group]; entry < groups.starts[group + 1]; entry++)
+      total = exactly_one(total, priors[row][groups.members[entry]]);
+    merged[row][group] = total;
+  }
 }
 
 // Priors are float16 or float32, and `width` counts them either way.
