@@ -83,7 +83,7 @@ class Lab(Command):
 
     def __init__(self, folder, *options, auth=None, **more):
         super().__init__(folder, "serve", "--port", "0", *options, **more)
-        self.url = self.expect(r"(?s)UI +(\S+).*Serving")[1]
+        self.url = self.expect(r"(?s)UI +(http\S+).*Serving")[1]
         self._auth = auth
 
     def request(self, method, path, body=None):
