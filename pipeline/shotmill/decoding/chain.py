@@ -31,6 +31,7 @@ class PartlyDecoded(NamedTuple):
     impossible: Array  # bool: a detector fired that no fault can fire
     events: Array  # of the unsettled shots
     priors: Array | None  # likewise, if shots bring their own
+    heralds: Array | None = None  # every shot's events, which a `HeraldedChain` keeps here
 
     @property
     def nbytes(self) -> int:

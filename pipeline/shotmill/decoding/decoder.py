@@ -1,8 +1,8 @@
 """The public decoder: checks what it is given, and translates to and from the kernels' forms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -14,7 +14,6 @@ from shotmill.decoding.backend import slices
 from shotmill.decoding.bit_map import BitMap, placing
 from shotmill.decoding.bits import Array
 from shotmill.decoding.chain import Chain
-from shotmill.decoding.default import for_model
 from shotmill.decoding.devices import BackendChoice, choose_backend, open_backend
 from shotmill.decoding.given_priors import (
     GivenPriors,
@@ -24,8 +23,8 @@ from shotmill.decoding.given_priors import (
     with_every_fault,
 )
 from shotmill.decoding.graph import MESSAGE_CAP
+from shotmill.decoding.heralded import HeraldedChain, HeraldedRecipe, recipe_for, settings_for
 from shotmill.decoding.precision import with_precision
-from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Auto, Bp, Parts, Relay, Settings, stages_of
 from shotmill.decoding.shot_priors import Merger, log_odds
 from shotmill.decoding.views import View
@@ -71,6 +70,8 @@ class DecodeResult:
 class Decoder:
     """Decodes batches of shots of one model. A shot's answer never depends on its batch.
 
+    If the model's circuit has heralded noise, the heralds that fired decide each shot's priors.
+
     Args:
         model: What to decode against.
         settings: Such as `MinSum`, `Relay` or `Cascade`. The default, `Auto()`, is a cascade that
@@ -107,11 +108,11 @@ class Decoder:
             raise ShotmillError(f"threads is {threads}, but must be at least 1")
         self.model = model
         self.backend = choose_backend(backend)
-        self.settings: Settings = with_precision(for_model(settings, model), self.backend)
+        self.settings: Settings = with_precision(settings_for(model, settings), self.backend)
         self._asked, self._threads = settings, threads
-        self._recipe = Recipe.of(model, self.settings)
+        self._recipe = recipe_for(model, self.settings)
         self._device = open_backend(self.backend, threads=threads or numba.config.NUMBA_NUM_THREADS)
-        self._chains: dict[Extras, Chain] = {}
+        self._chains: dict[Extras, Chain | HeraldedChain] = {}
 
     def decode(
         self,
@@ -134,7 +135,8 @@ class Decoder:
             corrections: Also return the faults behind the answer. Their columns are the model's,
                 or `model.basis_model`'s if every stage is BP on one basis's detectors.
             posteriors: Also return BP's posteriors, in the same columns. Unless every stage is BP
-                on one graph, they come from a separate run of Relay on all detectors.
+                on one graph, they come from a separate run of Relay on all detectors. With
+                heralds they always come from a separate run, which takes those as detectors.
 
         Example:
             >>> model = Model.from_matrices([[1, 1, 0], [0, 1, 1]], 0.1, observables=[[1, 0, 0]])
@@ -156,9 +158,10 @@ class Decoder:
         corrections: bool,
         posteriors: bool,
     ) -> DecodeResult:
+        own_posteriors = self._view and not isinstance(self._recipe, HeraldedRecipe)
         wanted = Extras(
             ("basis" if self._view == "basis" else "all") if corrections else None,
-            "answer" if posteriors and self._view else None,
+            "answer" if posteriors and own_posteriors else None,
             priors is not None,
         )
         if wanted not in self._chains:
@@ -177,15 +180,15 @@ class Decoder:
                 answers = chain.decode(words)
             else:
                 own = GivenPriors(_moved(priors[part], self._device.xp), part.start)
-                answers = self._likely_faults.decode(chain, words, own)
+                answers = self._likely_faults.decode(cast(Chain, chain), words, own)
             pieces = self._translated(answers, own, wanted, bit_packed)
             columns = columns or [_room_for(piece, events) for piece in pieces]
             for column, piece in zip(columns, pieces, strict=True):
                 if piece is not None:
                     column[part] = _moved(piece, bits.module_of(events))
-        if posteriors and not self._view:
-            relay = self._plain_relay._decode(events, priors, bit_packed, False, True)
-            columns[5] = relay.posteriors
+        if posteriors and not own_posteriors:
+            separate = self._for_posteriors._decode(events, priors, bit_packed, False, True)
+            columns[5] = separate.posteriors
         return DecodeResult(*columns)
 
     def tune(self) -> None:
@@ -220,8 +223,11 @@ class Decoder:
         return LikelyFaults(self.model, self._device)
 
     @cached_property
-    def _plain_relay(self) -> "Decoder":
-        return _rebuild(self.model, Relay(), self.backend, self._threads)
+    def _for_posteriors(self) -> "Decoder":
+        model = replace(self.model, sampled_circuit=None)  # which then has no heralds
+        return _rebuild(
+            model, self.settings if self._view else Relay(), self.backend, self._threads
+        )
 
     @cached_property
     def _columns(self) -> tuple[Model, Any]:

@@ -13,6 +13,7 @@ from shotmill.decoding import bits
 from shotmill.decoding.backend import Backend, slices
 from shotmill.decoding.bits import Array, joined
 from shotmill.decoding.chain import PartlyDecoded
+from shotmill.decoding.heralded import HeraldedRecipe
 from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Settings
 from shotmill.problems.model import Model
@@ -29,7 +30,7 @@ class Job:
     """What a worker is sent for a point. It discards shots that fire a `postselected` detector."""
 
     source: ShotSource
-    recipe: Recipe
+    recipe: Recipe | HeraldedRecipe
     postselected: Sequence[int] = ()
 
     @classmethod

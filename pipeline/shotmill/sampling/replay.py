@@ -1,7 +1,7 @@
 """Turning the indices of a point's shots back into faults and detection events."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,15 @@ from shotmill.problems.model import Model
 from shotmill.problems.problem import problem_from_json
 from shotmill.sampling.cpu import hit_faults
 from shotmill.sampling.saved_model import read_model
-from shotmill.sampling.shots import FaultTables, row_words, shot_source, split_row
+from shotmill.sampling.shots import (
+    CircuitSource,
+    FaultTables,
+    ShotSource,
+    row_words,
+    shot_source,
+    shots_fingerprint,
+    split_row,
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,7 @@ class Replay:
 
     Attributes:
         shots: int64. Their indices.
-        faults: bool (shots, faults). None where shots are drawn from the circuit, not the model.
+        faults: bool (shots, faults). None where Stim draws the shots from the circuit.
         events: bool (shots, detectors).
         observables: bool (shots, observables). The true flips.
         discarded: bool (shots,). Whether postselection threw the shot away.
@@ -81,7 +89,7 @@ def replay(
             "replay needs a point of a store. A CSV does not say how to draw shots."
         )
     model = model or _model_of(point)
-    if model.fingerprint != point.model.item():
+    if point.model.item() not in (model.fingerprint, shots_fingerprint(model)):
         raise ShotmillError(
             f"this is not the model that the shots of {point.problem.item()} were drawn from. Pass "
             "that one as model=, made with the version of Stim that attrs['runs'] records."
@@ -91,7 +99,11 @@ def replay(
     if indices.ndim != 1 or (indices < 0).any():
         raise ShotmillError(f"shots is {shots}, but must be a list of indices from 0 up")
 
-    source = shot_source(model, int(point.seed.item()))
+    seed = int(point.seed.item())
+    source: ShotSource = shot_source(model, seed)
+    if point.model.item() != shots_fingerprint(model):
+        # Stim drew this point's shots, and its heralds were decoded as ordinary detectors.
+        source, model = CircuitSource.of(model, seed), replace(model, sampled_circuit=None)
     sample = source.sampler(CpuBackend())
     rows = np.empty(
         (len(indices), row_words(model.num_detectors, model.num_observables)), np.uint32
@@ -101,7 +113,7 @@ def replay(
     events, observables = split_row(rows, model.num_detectors)
     return Replay(
         indices,
-        _faults(model, source, indices) if isinstance(source, FaultTables) else None,
+        _faults(model, source, indices),
         bits.unpack(events, model.num_detectors),
         bits.unpack(observables, model.num_observables),
         model,
@@ -117,7 +129,20 @@ def _model_of(point: xr.Dataset) -> Model:
     return problem_from_json(point.source.item()).build()
 
 
-def _faults(model: Model, tables: FaultTables, shots: NDArray[np.int64]) -> NDArray[np.bool_]:
+def _faults(model: Model, source: ShotSource, shots: NDArray[np.int64]) -> NDArray[np.bool_] | None:
+    if isinstance(source, CircuitSource):
+        return None
+    if isinstance(source, FaultTables):
+        return _drawn(model, source, shots)
+    faults, to_planes = _drawn(source.trials, source.tables, shots), source.trials.observables
+    firsts = source.first_of(bits.pack(faults @ to_planes.T > 0))
+    faults[:, np.diff(to_planes.indptr) > 0] = bits.unpack(firsts, to_planes.shape[0])[
+        :, to_planes.indices
+    ]
+    return faults
+
+
+def _drawn(model: Model, tables: FaultTables, shots: NDArray[np.int64]) -> NDArray[np.bool_]:
     faults, uncertain = np.tile(model.likely, (len(shots), 1)), np.flatnonzero(model.doubt)
     for row, shot in zip(faults, shots.tolist(), strict=True):
         np.logical_xor.at(row, uncertain[hit_faults(tables, shot)], True)

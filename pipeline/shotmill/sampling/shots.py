@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ from scipy import sparse, special
 from shotmill.bit_matrices import BitMatrix, parity
 from shotmill.decoding import bits
 from shotmill.decoding.backend import Backend, upload
+from shotmill.decoding.bit_map import BitMap, placing
+from shotmill.problems.heralds import NO_HERALD, Heralds, find_heralds, product
 from shotmill.problems.model import Model
 from shotmill.sampling.kernels import kernels_for
 
@@ -48,13 +50,8 @@ class FaultTables(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, seed: int) -> FaultTables:
-        gap = 32 * bits.word_count(model.num_detectors) - model.num_detectors
-        symptoms = sparse.vstack(
-            [model.checks, BitMatrix((gap, model.num_faults), dtype=np.uint8), model.observables],
-            "csc",
-        )
-        blank = np.zeros(32 * row_words(model.num_detectors, model.num_observables), np.bool_)
-        blank[: symptoms.shape[0]] = parity(symptoms, model.likely)
+        symptoms = _row_bits(model)
+        blank = parity(symptoms, model.likely)
 
         uncertain = np.flatnonzero(model.doubt)
         symptoms, doubt = symptoms[:, uncertain], model.doubt[uncertain]
@@ -94,6 +91,10 @@ class CircuitSource:
     circuit: str
     key: int
 
+    @classmethod
+    def of(cls, model: Model, seed: int) -> CircuitSource:
+        return cls(str(model.sampled_circuit), _hash(seed, model.fingerprint))
+
     def sampler(self, backend: Backend) -> Sampler:
         circuit = stim.Circuit(self.circuit)
 
@@ -111,13 +112,82 @@ class CircuitSource:
         return sample
 
 
-ShotSource = FaultTables | CircuitSource
+@dataclass(frozen=True)
+class HeraldSource:
+    """Shots of a circuit with heralded noise, whose outcomes exclude each other.
+
+    Every outcome is drawn as an independent *trial*, with its probability given that no likelier
+    outcome of its herald happens. The first trial of a herald that succeeds is its outcome.
+
+    Attributes:
+        trials: The model that is drawn from, with the same columns. Its detectors are the bits of
+            a shot's row, which trials leave alone. Its observables tell which trials succeeded:
+            a *plane* of words for the likeliest outcomes, with a bit a herald, then for the next.
+        tables: Those of `trials`.
+        planes: How many planes there are.
+        outcomes: The bits of a shot's row that each bit of the planes stands for.
+    """
+
+    trials: Model
+    tables: FaultTables
+    planes: int
+    outcomes: BitMatrix
+
+    @classmethod
+    def of(cls, model: Model, heralds: Heralds, seed: int) -> HeraldSource:
+        outcomes = np.flatnonzero(heralds.detectors != NO_HERALD)
+        detectors, owners = np.unique(heralds.detectors[outcomes], return_inverse=True)
+        ranks, plane_bits = heralds.ranks[outcomes], 32 * bits.word_count(len(detectors))
+        chances = np.zeros((ranks.max() + 1, plane_bits))
+        chances[ranks, owners] = model.priors[outcomes]
+        left = (1 - chances.cumsum(axis=0) + chances)[ranks, owners]
+        priors, places = model.priors.copy(), np.full(model.num_faults, -1)
+        priors[outcomes] /= np.maximum(left, priors[outcomes])
+        places[outcomes] = ranks * plane_bits + owners
+
+        symptoms, to_planes = _row_bits(model), placing(places, chances.size)
+        others = placing(np.where(places < 0, np.arange(len(places)), -1), len(places))
+        trials = Model(product(symptoms, others), to_planes, priors)
+        tables = FaultTables.of(trials, _hash(seed, shots_fingerprint(model)))
+        return cls(trials, tables, len(chances), product(symptoms, to_planes.T))
+
+    def sampler(self, backend: Backend) -> Sampler:
+        draw, apply = self.tables.sampler(backend), BitMap(self.outcomes, backend)
+
+        def sample(start: int, count: int) -> bits.Array:
+            rows, successes = split_row(draw(start, count), self.trials.num_detectors)
+            return rows ^ apply(self.first_of(successes))
+
+        return sample
+
+    def first_of(self, successes: bits.Array) -> bits.Array:
+        """The planes, with only each herald's first success left in them."""
+        xp = bits.module_of(successes)
+        firsts, taken = [], xp.zeros((), np.uint32)
+        for plane in xp.split(successes, self.planes, axis=1):
+            firsts.append(plane & ~taken)
+            taken = taken | plane
+        return xp.hstack(firsts)
+
+
+ShotSource = FaultTables | HeraldSource | CircuitSource
+
+
+def shots_fingerprint(model: Model) -> str:
+    """A hash of all that decides which shots are drawn, and what they mean.
+
+    Stim once drew the shots of heralded circuits, and such points have the model's own fingerprint.
+    """
+    if (heralds := find_heralds(model)) is None:
+        return model.fingerprint
+    faults = replace(model, sampled_circuit=None).fingerprint
+    return hashlib.sha256(faults.encode() + heralds.detectors.astype("<i8").tobytes()).hexdigest()
 
 
 def shot_source(model: Model, seed: int) -> ShotSource:
     if model.sampled_circuit is None:
         return FaultTables.of(model, seed)
-    return CircuitSource(model.sampled_circuit, _hash(seed, model.fingerprint))
+    return CircuitSource.of(model, seed)
 
 
 def row_words(detectors: int, observables: int) -> int:
@@ -128,6 +198,14 @@ def split_row(rows: bits.Array, detectors: int) -> tuple[bits.Array, bits.Array]
     """Views of a sampler's rows: the detection events, and the observables."""
     words = bits.word_count(detectors)
     return rows[:, :words], rows[:, words:]
+
+
+def _row_bits(model: Model) -> BitMatrix:
+    """The bits of a sampler's row that each fault flips."""
+    blocks = [matrix.copy() for matrix in (model.checks, model.observables)]
+    for block in blocks:
+        block.resize(32 * bits.word_count(block.shape[0]), model.num_faults)
+    return sparse.vstack(blocks, "csc")
 
 
 def _hash(*parts: object) -> int:

@@ -18,6 +18,7 @@ from shotmill.decoding.correlation import Links
 from shotmill.decoding.cpu.propagate import mix
 from shotmill.decoding.moves import SWEEP_STEP, Moves
 from shotmill.decoding.shot_priors import Groups
+from shotmill.problems.heralds import NO_HERALD, Causes
 
 Words = NDArray[np.uint32]
 Indices = NDArray[np.int64]
@@ -83,6 +84,21 @@ def merge_priors(
             for entry in range(groups.starts[group], groups.starts[group + 1]):
                 total = _exactly_one(total, priors[row, groups.members[entry]])
             merged[row, group] = total
+
+
+@njit(cache=True, nogil=True)
+def herald_priors(
+    first: int, last: int, causes: Causes, events: Words, priors: NDArray[np.float64]
+) -> None:
+    """Each fault's probability, from the causes that need no herald or whose herald has fired."""
+    for row in range(first, last):
+        for fault in range(priors.shape[1]):
+            total = 0.0
+            for cause in range(causes.starts[fault], causes.starts[fault + 1]):
+                herald = causes.heralds[cause]
+                if herald == NO_HERALD or events[row, herald >> 5] >> (herald & 31) & 1:
+                    total = _exactly_one(total, causes.chances[cause])
+            priors[row, fault] = total
 
 
 @register_jitable(forceinline=True)

@@ -15,6 +15,7 @@ from shotmill.decoding.stages.ensemble import EnsembleStage
 from shotmill.decoding.tabulation import ALWAYS_TABULATED_RANK, PartSizes, Tabulation, set_bits
 from shotmill.decoding.views import Views
 from shotmill.errors import ShotmillError
+from shotmill.problems.heralds import product
 from shotmill.problems.keys import column_keys, row_keys
 from shotmill.problems.model import Model
 
@@ -41,9 +42,7 @@ class Entries:
         extras: Extras,
     ) -> None:
         xp = self._xp = backend.xp
-        flips = (model.observables @ corrections).tocoo()
-        odd = flips.data % 2 == 1
-        self._flips = BitMap(from_entries(flips.row[odd], flips.col[odd], flips.shape), backend)
+        self._flips = BitMap(product(model.observables, corrections), backend)
         self._corrections = BitMap(corrections, backend) if extras.corrections else None
 
         weights = fault_weights(model.priors) @ corrections

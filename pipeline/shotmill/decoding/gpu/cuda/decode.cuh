@@ -52,18 +52,20 @@ class Decoder {
       }
       if (!live) return;
       do {
-        const u32 silent = SILENT_START ? starting : 0;
-        if constexpr (SILENT_START) starting = 0;
-        design.iterate(SILENT_START ? scale() & ~mask_of(silent) : scale());
+        if constexpr (SILENT_START) design.iterate(scale() & ~mask_of(silent));
+        else design.iterate(scale());
         ended = solved = 0;
 #pragma unroll
         for (int lane = 0; lane < LANES; lane++) {
-          if (!((live & ~silent) >> lane & 1)) continue;
+          if (!(live >> lane & 1)) continue;
+          if constexpr (SILENT_START)
+            if (silent >> lane & 1) continue;
           if constexpr (PEAK_POSTERIORS) write_posteriors(lane, progress(lane).shot, age(lane) > 0);
           const bool explained = context.syndromes.explained(lane);
           solved |= explained << lane;
           ended |= (--left[lane] == 0 || explained && schedule.early_exit) << lane;
         }
+        if constexpr (SILENT_START) silent = 0;
       } while (!ended);
     }
   }
@@ -75,7 +77,7 @@ class Decoder {
   const Batch& batch;
   const Answers& out;
   u32 live = 0;
-  u32 starting = 0;      // with SILENT_START, the lanes whose next iteration has a scale of 0
+  u32 silent = 0;        // with SILENT_START, the lanes whose next iteration has a scale of 0
   int left[LANES] = {};  // iterations, in the present leg
 
   INLINE static Progress& progress(int lane) {
@@ -133,7 +135,7 @@ class Decoder {
 #pragma unroll
     for (int each = 0; each < LANES; each++)
       if (each == lane) left[each] = leg_length(now.leg);
-    if constexpr (SILENT_START) starting |= 1 << lane;
+    if constexpr (SILENT_START) silent |= 1 << lane;
     if constexpr (OWN_PRIORS)
       if (finished) design.take_priors(lane, priors_of(lane));
   }

@@ -29,6 +29,11 @@ struct Groups {
   const u32 *starts, *members;
 };
 
+struct Causes {
+  const u32 *starts, *heralds;  // NONE for a cause that needs no herald
+  const double* chances;
+};
+
 struct Links {
   Rows<const float> unlinked, raised;
   const u32 *starts, *targets;
@@ -103,6 +108,19 @@ extern "C" __global__ void merge_priors(i64 count, const Groups groups,
     for (u32 entry = groups.starts[group]; entry < groups.starts[group + 1]; entry++)
       total = exactly_one(total, priors[row][groups.members[entry]]);
     merged[row][group] = total;
+  }
+}
+
+extern "C" __global__ void herald_priors(i64 count, const Causes causes,
+                                         const Rows<const u32> events, const Rows<double> priors) {
+  const i64 row = warp_row();
+  if (row >= count) return;
+  for (u32 fault = lane(); fault < priors.width; fault += WARP) {
+    double total = 0;
+    for (u32 cause = causes.starts[fault]; cause < causes.starts[fault + 1]; cause++)
+      if (const u32 herald = causes.heralds[cause]; herald == NONE || bit_of(events[row], herald))
+        total = exactly_one(total, causes.chances[cause]);
+    priors[row][fault] = total;
   }
 }
 
