@@ -399,7 +399,10 @@ def test_stores_stay_inside_and_out_of_each_other(folders, tmp_path, name):
         folders.store(name.format(tmp_path))
 
 
-def test_a_served_run_names_no_code(folders):
-    decoder = {"kind": "sinter", "decoder": "x", "module_function": "this:s"}
+@pytest.mark.parametrize("depth", range(3))
+def test_a_served_run_names_no_code(depth, folders):
+    stage = {"kind": "sinter", "decoder": "x", "module_function": "this:s"}
+    cascade = {"kind": "cascade", "stages": [{"kind": "min_sum"}, stage]}
+    decoder = [stage, cascade, {"kind": "parts", "decoders": [cascade]}][depth]
     with pytest.raises(ShotmillError, match="names code to import"):
         folders.sweep(small_sweep({"max_shots": 1}, decoders=[decoder]))

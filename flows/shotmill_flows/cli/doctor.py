@@ -28,7 +28,8 @@ def examine() -> Iterator[Finding]:
     gpus = visible_gpus()
     for index, gpu in enumerate(gpus):
         capability = ".".join(map(str, gpu.capability))
-        facts = f"{gpu.memory_bytes / 2**30:.0f} GiB, capability {capability}, CUDA {gpu.cuda}"
+        memory = f"{gpu.memory_bytes / 2**30:.0f} GiB" if gpu.memory_bytes else "memory unknown"
+        facts = f"{memory}, capability {capability}, CUDA {gpu.cuda}"
         yield Finding(f"GPU {index}", f"{gpu.name}, {facts}")
     yield _trial("gpu") if gpus else Finding("GPU", "none is visible, so sweeps run on the CPU")
 

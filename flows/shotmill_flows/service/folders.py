@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from shotmill.decoding.settings import Sinter
+from shotmill.decoding.settings import Auto, Sinter, stages_of
 from shotmill.errors import ShotmillError, located
 from shotmill.sweep.spec import Sweep
 
@@ -22,9 +22,10 @@ class Folders:
     def sweep(self, sweep: Sweep) -> Sweep:
         """Find the sweep's files. A sweep that reaches outside, or names code, is refused."""
         for index, decoder in enumerate(sweep.decoders):
-            if isinstance(decoder, Sinter) and decoder.module_function:
+            stages = () if isinstance(decoder, Auto) else stages_of(decoder)
+            if any(isinstance(stage, Sinter) and stage.module_function for stage in stages):
                 raise ShotmillError(
-                    f"decoders[{index}].module_function names code to import, which a served run "
+                    f"decoders[{index}]: module_function names code to import, which a served run "
                     "may not do. Use `shotmill run` for that."
                 )
         # The first check keeps a pattern from revealing what lies outside. The second catches the

@@ -165,6 +165,8 @@ class Run:
     def _record(self) -> None:
         points = self.plan.points
         counters = chain.from_iterable(point.counters for point in points)
+        if replaced := self.plan.newly_superseded:
+            self.pool.notify(f"Older points that this sweep supersedes, and keeps: {replaced:,}")
         self._store.declare([point.labels for point in points], counters)
         self._store.runs.append(
             {
