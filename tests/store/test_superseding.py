@@ -1,5 +1,6 @@
 """Which points are current, after the edits and reruns that users make."""
 
+import numpy as np
 import pytest
 import stim
 import xarray as xr
@@ -134,8 +135,9 @@ TAGGED = "".join(f"X_ERROR[{tag}]({0.1 / i}) 0 1\n" for i, tag in enumerate(["a"
         ),
         Model.from_dem(stim.DetectorErrorModel(f"error({1 / 3}) D0 ^ D1 L0\nerror({1e-9 / 7}) D2")),
         ragged_model().postselect([3]),
+        ragged_model().with_basis([0, 2]),
     ],
-    ids=["tags", "postselected", "exclusive", "dem", "matrices"],
+    ids=["tags", "postselected", "exclusive", "dem", "matrices", "given basis"],
 )
 def test_a_saved_model_is_exactly_the_model(model, tmp_path):
     (file := tmp_path / file_name(content := encode_model(model))).write_bytes(content)
@@ -145,3 +147,10 @@ def test_a_saved_model_is_exactly_the_model(model, tmp_path):
         model.circuit,
         model.dem,
     )
+    np.testing.assert_equal(found.given_basis, model.given_basis)
+
+
+def test_relay_has_a_label_for_its_usual_min_solutions(run):
+    dataset = run(1, RELAY | {"solutions": 2}, RELAY | {"solutions": 2, "min_solutions": 2})
+    assert to_grid(dataset, "min_solutions").min_solutions.values.tolist() == [1, 2]
+    assert flags(dataset) == "new new"

@@ -21,6 +21,8 @@ from shotmill.problems.model import Model
 
 def encode_model(model: Model) -> bytes:
     fields: dict[str, Any] = {"postselected": model.postselected.tolist()}
+    if model.given_basis is not None:
+        fields["basis"] = model.given_basis.tolist()
     if model.circuit is not None:
         fields["circuit"] = rewrite(model.circuit, _tagged_line)
     elif model.dem is not None:
@@ -52,6 +54,8 @@ def read_model(file: Path) -> Model:
     else:
         checks, observables = _matrix(*fields["checks"]), _matrix(*fields["observables"])
         model = Model.from_matrices(checks, fields["priors"], observables)
+    if "basis" in fields:
+        model = model.with_basis(fields["basis"])
     return model.postselect(fields["postselected"])
 
 
