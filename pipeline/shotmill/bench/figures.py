@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, NullFormatter
 from shotmill.analysis.plots.figures import write_figure
 from shotmill.bench.reading import groups, succeeded
 from shotmill.bench.studies import QUESTIONS, StudyName, built_in_study
-from shotmill.errors import ShotmillError
+from shotmill.errors import ShotmillError, printable
 from shotmill.formats.text_files import FilePath
 from shotmill.store.schema import HISTORY_KEY, STUDY_KEY
 
@@ -49,7 +49,8 @@ def save_figure(draw: Draw, dataset: xr.Dataset, path: FilePath) -> None:
 def _figure(draw: Draw, dataset: xr.Dataset) -> Figure:
     figure = Figure(figsize=(10, 4.2), layout="constrained")
     figure.suptitle(
-        f"{dataset.attrs[STUDY_KEY]}, on {dataset.attrs['device']['name']}", parse_math=False
+        printable(f"{dataset.attrs[STUDY_KEY]}, on {dataset.attrs['device']['name']}"),
+        parse_math=False,
     )
     if (cases := succeeded(dataset)).sizes["case"]:
         draw(cases, figure)
@@ -60,7 +61,8 @@ def draw_curves(along: str, dataset: xr.Dataset, figure: Figure) -> None:
     """Each curve's times, against one of its parameters."""
     axes, places = figure.subplots(), dataset[along].values
     for name, cases in groups(dataset, "curve"):
-        draw_times(axes, cases[along].values, cases, name)
+        at = [printable(x) if isinstance(x, str) else x for x in cases[along].values]
+        draw_times(axes, at, cases, name)
     wide = places.dtype.kind in "iuf" and len(places) and 0 < 100 * places.min() <= places.max()
     finish(axes, along, "time", log="xy" if wide else "")
     for text in axes.get_xticklabels() if places.dtype.kind not in "iuf" else ():
@@ -69,7 +71,7 @@ def draw_curves(along: str, dataset: xr.Dataset, figure: Figure) -> None:
 
 def draw_times(axes: Axes, places: Any, cases: xr.Dataset, label: str) -> None:
     """Medians, in a band of their intervals."""
-    (line,) = axes.plot(places, cases["median"].values, ".-", label=label)
+    (line,) = axes.plot(places, cases["median"].values, ".-", label=printable(label))
     axes.fill_between(
         places, cases.low.values, cases.high.values, color=line.get_color(), alpha=0.2
     )
@@ -80,7 +82,7 @@ def finish(axes: Axes, x: str, y: str, *, log: str = "", unit: str = "s") -> Non
     axes.set(**{f"{axis}scale": "log" for axis in log})  # "linear" would wipe out named ticks
     axes.yaxis.set_major_formatter(EngFormatter(unit))
     axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.set_xlabel(x, parse_math=False)
+    axes.set_xlabel(printable(x), parse_math=False)
     axes.set_ylabel(y)
     axes.grid(alpha=0.3)
     if axes.get_legend_handles_labels()[0]:
