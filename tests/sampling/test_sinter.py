@@ -5,8 +5,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sinter
+from sinter._decoding._stim_then_decode_sampler import classify_discards_and_errors
 
-from shotmill import MinSum, ShotmillError, SinterDecoder, SinterSampler, memory_circuit
+from shotmill import (
+    MinSum,
+    Model,
+    ShotmillError,
+    Sinter,
+    SinterDecoder,
+    SinterSampler,
+    memory_circuit,
+    sinter_decoders,
+)
+from shotmill.decoding import bits
+from shotmill.decoding.cpu.backend import CpuBackend
+from shotmill.decoding.devices import open_backend
+from shotmill.sampling.experiment import Experiment, Job
+from shotmill.sampling.shots import split_row
+from wary_decoder import Wary
 
 CIRCUIT = memory_circuit("surface", 0.01, distance=3)
 
@@ -55,3 +71,40 @@ def test_a_decoder_takes_no_shots(backend):
     compiled = SinterDecoder(MinSum(), backend).compile_decoder_for_dem(dem=dem)
     flips = compiled.decode_shots_bit_packed(bit_packed_detection_event_data=np.zeros((0, 3), "u1"))
     assert (flips.shape, flips.dtype) == ((0, 1), np.uint8)
+
+
+@pytest.mark.parametrize("name", ["auto", "auto-high", "bp-osd-basis"])
+def test_a_dem_alone_is_enough_to_match_pymatching(name):
+    dem = CIRCUIT.detector_error_model(decompose_errors=True)
+    sampler = CIRCUIT.compile_detector_sampler(seed=0)
+    events, truth = sampler.sample(3000, separate_observables=True, bit_packed=True)
+
+    def errors(decoder):
+        compiled = decoder.compile_decoder_for_dem(dem=dem)
+        flips = compiled.decode_shots_bit_packed(bit_packed_detection_event_data=events)
+        return (flips != truth).sum()
+
+    theirs = errors(sinter.BUILT_IN_DECODERS["pymatching"])
+    assert 0 < errors(sinter_decoders()[f"shotmill-{name}"]) < 1.15 * theirs
+
+
+def test_a_decoders_discard_byte_counts_as_it_does_in_sinter(backend):
+    settings = Sinter(decoder="wary", module_function="wary_decoder:decoders")
+    model = Model.from_circuit(CIRCUIT)
+    job = Job.of(model, settings, seed=0)
+    counts = Experiment(job, open_backend(backend)).run(np.array([0, 2000])).counts
+
+    events, truth = split_row(job.source.sampler(CpuBackend())(0, 2000), model.num_detectors)
+    events, truth = bits.to_bytes(events, model.num_detectors), bits.to_bytes(truth, 1)
+    for decoder in (Wary(), SinterDecoder(settings, backend)):
+        compiled = decoder.compile_decoder_for_dem(dem=CIRCUIT.detector_error_model())
+        discards, errors = classify_discards_and_errors(
+            actual_obs=truth,
+            predictions=compiled.decode_shots_bit_packed(bit_packed_detection_event_data=events),
+            postselected_observables_mask=None,
+            out_count_observable_error_combos=None,
+            num_obs=1,
+        )
+        assert min(discards, errors) > 50
+        assert (counts["discards"].item(), counts["errors"].item()) == (discards, errors)
+    assert (counts["confidence_shots"].sum(), counts["unconverged"].item()) == (2000 - discards, 0)

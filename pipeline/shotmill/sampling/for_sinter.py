@@ -26,7 +26,19 @@ _BATCH_SECONDS = 2.0
 
 
 def sinter_decoders() -> dict[str, sinter.Decoder | sinter.Sampler]:
-    """For each family: a decoder, a sampler, and a sampler with `detectors="basis"`."""
+    """Our decoders by name, for sinter's `custom_decoders`.
+
+    Each is there as a decoder, and with "-sampler" as a sampler. A name with "-basis" decodes only
+    the detectors of the observables' own basis.
+
+    Example:
+        >>> import shotmill
+        >>> decoders = shotmill.sinter_decoders()
+        >>> decoders["shotmill-auto-high"].settings.effort
+        'high'
+        >>> [name.removeprefix("shotmill-") for name in decoders if "osd" in name]
+        ['bp-osd', 'bp-osd-sampler', 'bp-osd-basis', 'bp-osd-basis-sampler']
+    """
     families = {
         "relay": Relay(),
         "relay-5": Relay(solutions=5),
@@ -34,21 +46,28 @@ def sinter_decoders() -> dict[str, sinter.Decoder | sinter.Sampler]:
         "sum-product": SumProduct(),
         "bp-osd": MinSum(max_iterations=80, osd_order=10),
     }
-    decoders: dict[str, sinter.Decoder | sinter.Sampler] = {
-        "shotmill-auto": SinterDecoder(Auto()),
-        "shotmill-auto-sampler": SinterSampler(Auto()),
+    named: dict[str, Settings | Auto] = {"auto": Auto(), "auto-high": Auto(effort="high")}
+    for name, family in families.items():
+        named |= {name: family, f"{name}-basis": family.model_copy(update={"detectors": "basis"})}
+    return {
+        f"shotmill-{name}{ending}": wrap(settings)
+        for name, settings in named.items()
+        for ending, wrap in (("", SinterDecoder), ("-sampler", SinterSampler))
     }
-    for name, settings in families.items():
-        decoders[f"shotmill-{name}"] = SinterDecoder(settings)
-        decoders[f"shotmill-{name}-sampler"] = SinterSampler(settings)
-        basis = settings.model_copy(update={"detectors": "basis"})
-        decoders[f"shotmill-{name}-basis-sampler"] = SinterSampler(basis)
-    return decoders
 
 
 @dataclasses.dataclass
 class SinterDecoder(sinter.Decoder):  # type: ignore[misc]
-    """Decodes the shots that sinter draws, which come 1,024 at a time unless it is told more."""
+    """Decodes the shots that sinter draws, which come 1,024 at a time unless it is told more.
+
+    Example:
+        >>> import numpy as np, shotmill, stim
+        >>> dem = stim.DetectorErrorModel("error(0.1) D0 L0")
+        >>> compiled = shotmill.SinterDecoder(shotmill.Auto()).compile_decoder_for_dem(dem=dem)
+        >>> events = np.array([[0], [1]], np.uint8)
+        >>> compiled.decode_shots_bit_packed(bit_packed_detection_event_data=events).tolist()
+        [[0], [1]]
+    """
 
     settings: Settings | Auto
     backend: BackendChoice = "auto"
@@ -60,7 +79,14 @@ class SinterDecoder(sinter.Decoder):  # type: ignore[misc]
 
 @dataclasses.dataclass
 class SinterSampler(sinter.Sampler):  # type: ignore[misc]
-    """Draws its own shots on the device, in batches as large as it likes: far quicker on a GPU."""
+    """Draws its own shots on the device, in batches as large as it likes: far quicker on a GPU.
+
+    Example:
+        >>> import shotmill, sinter
+        >>> task = sinter.Task(circuit=shotmill.memory_circuit("repetition", 0.01, distance=3))
+        >>> shotmill.SinterSampler(shotmill.Auto()).compiled_sampler_for_task(task).sample(50).shots
+        50
+    """
 
     settings: Settings | Auto
     backend: BackendChoice = "auto"
@@ -93,6 +119,8 @@ class _CompiledDecoder(sinter.CompiledDecoder):  # type: ignore[misc]
         self, *, bit_packed_detection_event_data: NDArray[np.uint8]
     ) -> NDArray[np.uint8]:
         result = self.decoder.decode(bit_packed_detection_event_data, bit_packed=True)
+        if (discarded := result.confidence < 0).any():  # sinter reads an extra byte as a discard.
+            return np.column_stack([result.observables, discarded])
         return np.asarray(result.observables)
 
 
