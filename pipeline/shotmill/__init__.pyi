@@ -1,10 +1,12 @@
 from .analysis.curves import combine_bases as combine_bases
 from .analysis.dataset import load as load
 from .analysis.dataset import to_grid as to_grid
+from .analysis.discards import discard_curve as discard_curve
 from .analysis.labels import fill_labels as fill_labels
 from .analysis.merging import merge as merge
 from .analysis.merging import pool_seeds as pool_seeds
 from .analysis.plots.figures import write_figure as write_figure
+from .analysis.plots.sweeps import plot_discards as plot_discards
 from .analysis.plots.sweeps import plot_iterations as plot_iterations
 from .analysis.plots.sweeps import plot_rates as plot_rates
 from .analysis.plots.sweeps import plot_speed as plot_speed

@@ -51,6 +51,11 @@ def test_show_selects_and_combines(store):
     assert [row.split()[-2] for row in rows] == ["6.25e-04", "2.56e-03"]
 
 
+def test_plot_says_which_points_have_no_confidences(store, tmp_path):
+    said = shotmill("plot", store, "--kind", "discards", "--out", tmp_path / "a.svg")
+    assert said == "Left out 12 points with no counts by confidence.\n"
+
+
 def test_a_long_table_is_aligned(tmp_path):
     planted(tmp_path, [memory("語" * (i % 3), 3, 0.1, i, 1000, legs=i) for i in range(150)])
     rows = shotmill("show", tmp_path).splitlines()[2:]

@@ -7,7 +7,17 @@ import sys
 import numpy as np
 import pytest
 
-from shotmill import Decoder, ShotmillError, Sweep, collect, error_rates, load, replay
+from shotmill import (
+    Decoder,
+    ShotmillError,
+    Sweep,
+    collect,
+    discard_curve,
+    error_rates,
+    load,
+    plot_rates,
+    replay,
+)
 from shotmill.store.sweeps import Contents, writing
 from shotmill.sweep.plan import Plan
 from support import ROOT, built_in, counts_of, small_sweep, stim_shots, syndromes_of
@@ -49,6 +59,42 @@ def test_the_stored_counts_are_those_of_the_replayed_shots(run):
     assert point.iteration_histogram.values.tolist() == histogram.tolist()
     assert replay(point).shots.tolist() == failed[:100].tolist()
     np.testing.assert_array_equal(syndromes_of(shots.model.checks, shots.faults), shots.events)
+
+
+def test_the_default_is_one_decoder_for_each_effort_and_its_mistakes_repeat(run):
+    problems = [{"code": "surface", "distance": [3, 5], "p": 0.01}]
+    decoders = [{"kind": "auto"}, {"kind": "auto", "effort": "high"}]
+    dataset = run(Sweep(stop={"max_shots": 300}, problems=problems, decoders=decoders))
+    legend = plot_rates(dataset, x="distance").axes[0].get_legend().get_texts()
+    assert [text.get_text() for text in legend] == ["effort=normal", "effort=high"]
+    for index in range(4):
+        failures = replay(dataset.isel(point=index))
+        result = Decoder(failures.model, failures.settings, backend="cpu").decode(failures.events)
+        assert (result.observables != failures.observables).sum() == dataset.errors[index] > 5
+
+
+def test_a_released_store_gains_confidences_for_its_later_shots_and_a_new_default(run, tmp_path):
+    shutil.unpack_archive(ROOT / "tests" / "store" / "released-0.2.1.zip", tmp_path)
+    problems = [{"code": "repetition", "distance": 3, "p": 0.05}]
+    decoders = [{"kind": "auto"}, {"kind": "relay"}]
+    sweep = Sweep(seed=3, stop={"max_shots": 2500}, problems=problems, decoders=decoders)
+    dataset = run(sweep, "sweep.zarr")
+    defaults = dataset.where((dataset.p == 0.05) & (dataset.decoder == "auto"), drop=True)
+    assert defaults.shots.values.tolist() == [1000, 2500]
+    assert defaults.superseded.values.tolist() == [True, False]
+
+    shots = replay(dataset.sel(p=0.05, decoder="relay"), range(1000, 2500))
+    result = Decoder(shots.model, shots.settings, backend="cpu").decode(shots.events)
+    kept = result.confidence[:, None] >= np.arange(81) / 2
+    curve = discard_curve(dataset).sel(decoder="relay").squeeze()
+    np.testing.assert_allclose(curve.discarded_share, 1 - kept.mean(axis=0))
+    errors = (kept & (result.observables != shots.observables)).sum(axis=0)
+    assert curve.kept_errors.values.tolist() == errors.tolist()
+    assert len(set(errors)) > 3
+    assert curve.notes[1:] == [
+        "Left out 13 points with no counts by confidence.",
+        "For 1 point, only some shots have counts by confidence.",
+    ]
 
 
 def test_replay_wants_one_point_and_its_own_model(run):
@@ -140,7 +186,8 @@ def test_a_store_of_the_first_release_opens_and_resumes(run, tmp_path):
     old = load(tmp_path / "sweep.zarr")
     assert (old.errors.values.tolist(), old.discards.values.tolist()) == ([55, 143], [0, 0])
     sweep = small_sweep({"max_shots": 5000}, p=(0.005, 0.01), seed=3)
-    assert counts_of(run(sweep, "sweep.zarr")) == counts_of(run(sweep))
+    resumed, fresh = (run(sweep, name).drop_dims("confidence_bin") for name in ("sweep.zarr", "a"))
+    assert counts_of(resumed) == counts_of(fresh)
 
 
 def test_a_store_of_format_1_keeps_its_ids_and_resumes(run, tmp_path):

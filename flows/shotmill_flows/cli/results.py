@@ -42,6 +42,7 @@ _PLOT_OPTIONS = {
     "rates": ("x", "per", "combine_bases", "break_even"),
     "speed": ("per", "combine_bases"),
     "iterations": ("cumulative",),
+    "discards": (),
 }
 
 
@@ -95,8 +96,11 @@ def plot(
     stores: Sources,
     out: Annotated[Path, typer.Option(help="A .png, .svg or .pdf.")],
     kind: Annotated[
-        Literal["rates", "speed", "iterations"] | None,
-        typer.Option(help="Error rates (the default), those against time, or BP's iterations."),
+        Literal["rates", "speed", "iterations", "discards"] | None,
+        typer.Option(
+            help="Error rates (the default), those against time, BP's iterations, or error rates "
+            "against the share of shots discarded."
+        ),
     ] = None,
     x: Annotated[str | None, typer.Option(help="The label along the axis, if not p.")] = None,
     per: Per = None,

@@ -197,7 +197,8 @@ def _progress_row(status: Status) -> list[str]:
     labels = status.point.labels
     rate, _ = _rate_and_interval(*error_rate(status.errors, status.shots - status.discards))
     counts = f"{status.shots:,}", f"{status.errors:,}"
-    return [labels["problem"], labels["decoder"], *counts, rate, speed, left]
+    effort = " (effort=high)" if labels.get("effort") == "high" else ""
+    return [labels["problem"], labels["decoder"] + effort, *counts, rate, speed, left]
 
 
 def _point_names(labels: pd.DataFrame) -> tuple[list[str], list[str]]:

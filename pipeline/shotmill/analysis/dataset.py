@@ -31,6 +31,7 @@ _TAKEN_NAMES = {
     *(name for variable in schema.VARIABLES for name in (variable.name, variable.dimension)),
     *("point", "seconds", *RATE_NAMES),
     *("curve", "case", "smaller_code", "smaller_distance", *ESTIMATE_NAMES),
+    *("min_confidence", "discarded_share", "kept_shots", "kept_errors"),
     *("indexers", "method", "tolerance", "drop"),  # the options of `.sel`
 }
 
@@ -136,7 +137,7 @@ def _variable(variable: Variable, counters: Counters, points: int) -> xr.DataArr
     return xr.DataArray(
         columns.reshape(len(indices), points).T,
         dims=("point", variable.dimension),
-        coords={variable.dimension: np.array(indices, np.int64)},
+        coords={variable.dimension: np.array(indices, np.int64) * variable.step},
         attrs=attrs,
     )
 

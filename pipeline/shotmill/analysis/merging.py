@@ -19,6 +19,7 @@ from shotmill.analysis.labels import (
 from shotmill.analysis.point_index import preferring_current
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.text_files import FilePath
+from shotmill.sampling.counters import CONFIDENCE_ERRORS, CONFIDENCE_SHOTS
 from shotmill.store import schema
 from shotmill.store.superseding import slots
 
@@ -62,7 +63,13 @@ def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
     # On a tie a store's copy wins, since a CSV has no histograms or failed shots.
     best_first = np.lexsort((-changed, labels["source"].isna(), -bare.shots.values))
     kept = best_first[first_rows(points[best_first])]
-    merged = with_labels(bare.isel(point=kept), labels.iloc[kept])
+    merged = bare.isel(point=kept)
+    # Counts by confidence may cover only some of a point's shots, so the fullest copy is kept.
+    if CONFIDENCE_SHOTS.name in bare:
+        fullest_first = np.argsort(-bare[CONFIDENCE_SHOTS.name].values.sum(axis=1))
+        fullest = fullest_first[first_rows(points[fullest_first])]
+        merged.update(bare[[CONFIDENCE_SHOTS.name, CONFIDENCE_ERRORS.name]].isel(point=fullest))
+    merged = with_labels(merged, labels.iloc[kept])
     return preferring_current(merged).assign_attrs(runs=runs)
 
 

@@ -8,7 +8,7 @@ CuPy alike and must not read anything back from the device.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +17,13 @@ from shotmill.decoding import bits
 from shotmill.decoding.answers import Answers
 from shotmill.decoding.bits import Array
 from shotmill.decoding.description import stage_count
-from shotmill.decoding.settings import MAX_ITERATIONS, Settings
+from shotmill.decoding.settings import MAX_CONFIDENCE, MAX_ITERATIONS, Settings
 
 # The least iteration count of each bin: every count up to 16, then four bins to a doubling.
 ITERATION_BINS = np.concatenate(
     [np.arange(16), *(np.arange(4, 8) << n for n in range(2, MAX_ITERATIONS.bit_length() - 2))]
 )
+CONFIDENCE_STEP = 0.5  # The last bin holds only the highest confidence.
 
 
 class Outcomes(NamedTuple):
@@ -55,11 +56,15 @@ class Add(NamedTuple):
 
 @dataclass(frozen=True)
 class Variable:
-    """A variable of the results. The store has a column for it, or one for each of its labels."""
+    """A variable of the results. The store has a column for it, or one for each of its labels.
+
+    Labels are integers. The dataset's coordinate along `dimension` is the label times `step`.
+    """
 
     name: str
     meaning: str
     dimension: str | None = None
+    step: float = 1
 
     def column(self, label: int) -> str:
         return f"{self.name}[{label}]" if self.dimension else self.name
@@ -82,6 +87,14 @@ def _iteration_bin(iterations: Array) -> Array:
     """From 16 on, the bin is given by the exponent of a float and the next two of its bits."""
     quarters = (iterations.astype(np.float64).view(np.int64) >> 50).astype(np.int32)
     return bits.module_of(iterations).where(iterations < 16, iterations, quarters - 4 * 1023)
+
+
+def _confidence_bin(confidence: Array) -> Array:
+    return (confidence / np.float32(CONFIDENCE_STEP)).astype(np.int32)
+
+
+def _confidence_labels(settings: Settings, observables: int) -> range:
+    return range(int(MAX_CONFIDENCE / CONFIDENCE_STEP) + 1)
 
 
 SHOTS = Variable("shots", "shots decoded: always those from 0 to shots − 1")
@@ -124,5 +137,22 @@ OBSERVABLE_ERRORS = Counter(
     rule=lambda shots: Add(bin_bits=shots.wrong),
     labels=lambda _, observables: range(observables),
 )
+CONFIDENCE_SHOTS = Counter(
+    "confidence_shots",
+    "kept shots with a confidence from this value up to the next bin's",
+    "confidence_bin",
+    CONFIDENCE_STEP,
+    rule=lambda shots: Add(bin=_confidence_bin(shots.answers.confidence)),
+    labels=_confidence_labels,
+)
+CONFIDENCE_ERRORS = replace(
+    CONFIDENCE_SHOTS,
+    name="confidence_errors",
+    meaning="errors with a confidence from this value up to the next bin's",
+    rule=lambda shots: Add(shots.failed, _confidence_bin(shots.answers.confidence)),
+)
 
-COUNTERS = (ERRORS, UNCONVERGED, ITERATIONS, STAGE_SHOTS, ITERATION_HISTOGRAM, OBSERVABLE_ERRORS)
+COUNTERS = (
+    *(ERRORS, UNCONVERGED, ITERATIONS, STAGE_SHOTS, ITERATION_HISTOGRAM, OBSERVABLE_ERRORS),
+    *(CONFIDENCE_SHOTS, CONFIDENCE_ERRORS),
+)

@@ -81,7 +81,7 @@ def say_empty(axes: Axes, message: str) -> None:
 
 def add_title(axes: Axes, labels: pd.DataFrame) -> None:
     """Title the axes with the labels that all the curves share."""
-    names = ("code", "problem", "distance", "rounds", "basis", "noise", "p", "decoder")
+    names = ("code", "problem", "distance", "rounds", "basis", "noise", "p", "decoder", "effort")
     common = [name for name in names if name in labels and labels[name].nunique(dropna=False) == 1]
     title = "".join(describe(labels[common].head(1)))
     axes.set_title(wrapped(title, _TITLE_COLUMNS), fontsize="medium", parse_math=False)

@@ -17,6 +17,7 @@ from matplotlib.ticker import (
 )
 
 from shotmill.analysis.curves import Rates
+from shotmill.analysis.discards import discard_curve
 from shotmill.analysis.labels import (
     DECODER_LABELS,
     check_labels,
@@ -28,7 +29,16 @@ from shotmill.analysis.labels import (
     telling_labels,
 )
 from shotmill.analysis.plots import figures
-from shotmill.analysis.rates import NEEDED_LABELS, UNITS, Floats, Per, any_of, convert, odd_of
+from shotmill.analysis.rates import (
+    NEEDED_LABELS,
+    RATE_NAMES,
+    UNITS,
+    Floats,
+    Per,
+    any_of,
+    convert,
+    odd_of,
+)
 from shotmill.errors import ShotmillError, printable
 
 _MOST_BANDS = 24  # more would hide each other, and the curves
@@ -84,7 +94,7 @@ def plot_rates(
         _draw_curve(panels[0], along, rates.interval[:, each], style, len(rows) <= _MOST_BANDS)
     if len(no_x):
         _draw_by_problem(panels[-1], no_x, rates.interval[:, no_x.index], styles[len(rows) :])
-    entries += _finish_rate_axis(panels[0], rates, per)
+    entries += _finish_rate_axis(panels[0], rates.interval, per)
     if rows:
         _finish_label_axis(panels[0], x, places.dropna().to_numpy())
         if break_even and x == "p":
@@ -121,7 +131,7 @@ def plot_speed(
     _draw_points(axes, times[timed], rates.interval[:, timed], styles)
     axes.set_xlabel("time per shot, on one worker")
     _logarithmic_x(axes, times[timed], EngFormatter("s"))
-    entries += _finish_rate_axis(axes, rates, per)
+    entries += _finish_rate_axis(axes, rates.interval, per)
     figures.add_title(axes, rates.labels)
     figures.add_legend(axes, entries)
     return figure
@@ -164,6 +174,45 @@ def plot_iterations(dataset: xr.Dataset, *, cumulative: bool = False) -> Figure:
         else "share of shots, per iteration",
     )
     figures.add_title(axes, rates.labels.iloc[counted])
+    figures.add_legend(axes, entries)
+    return figure
+
+
+def plot_discards(dataset: xr.Dataset) -> Figure:
+    """The error rate of the kept shots, against the share that is discarded for low confidence.
+
+    Each point of the sweep is a curve of `discard_curve`. It ends where no errors are left.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> figure = shotmill.plot_discards(ds)  # only a store has counts by confidence, not a CSV
+        >>> figure.axes[0].texts[0].get_text()
+        'No confidences were recorded'
+    """
+    curves = discard_curve(dataset)
+    figure, (axes,) = figures.new_figure(curves.notes)
+    if not curves.sizes["point"]:
+        figures.say_empty(axes, "No confidences were recorded")
+        return figure
+    labels = curves.indexes["point"].to_frame(index=False).assign(settings=curves.settings.values)
+    shares, shots = curves.discarded_share.values, curves.kept_shots.values
+    interval = np.nan_to_num([curves[name].values for name in RATE_NAMES])
+    drawn = (shots > 0) & (np.diff(shots, prepend=-1) != 0)
+    drawn[:, 1:] &= curves.kept_errors.values[:, :-1] > 0
+
+    styles, entries = figures.styles_of(labels)
+    for row, style in enumerate(styles):
+        steps, look = drawn[row], style | {"markersize": 3}
+        _draw_curve(
+            axes, shares[row, steps], interval[:, row, steps], look, len(labels) <= _MOST_BANDS
+        )
+    least = 10 ** np.floor(np.log10(shares[drawn & (shares > 0)].min(initial=0.1)))
+    axes.set_xscale("symlog", linthresh=least, linscale=0.5, subs=range(2, 10))
+    axes.set(xlim=(-least / 5 if (shares == 0).any() else least, 1.3))
+    entries += _finish_rate_axis(axes, interval[:, drawn], "shot")
+    axes.set(xlabel="share of shots discarded", ylabel="logical error rate per kept shot")
+    figures.add_title(axes, labels)
     figures.add_legend(axes, entries)
     return figure
 
@@ -228,9 +277,9 @@ def _draw_by_problem(
     axes.set(xlim=(-0.5, len(names) - 0.5), xlabel="problem")
 
 
-def _finish_rate_axis(axes: Axes, rates: Rates, per: Per) -> list[figures.Entry]:
+def _finish_rate_axis(axes: Axes, interval: Floats, per: Per) -> list[figures.Entry]:
     """Set the limits, cutting off the long interval of a point with very few errors."""
-    best, low, high = rates.interval
+    best, low, high = interval
     lowest = np.where(best > 0, np.maximum(low, best / 10), high).min()
     axes.set_yscale("log")
     axes.set(ylim=(lowest / 2, min(2 * high.max(), 1.2)), ylabel=f"logical error rate {UNITS[per]}")
