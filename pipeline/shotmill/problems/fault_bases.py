@@ -17,7 +17,16 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from shotmill.bit_matrices import BitMatrix
-from shotmill.problems.keys import ABSENT, Keys, KeyTable, column_keys, find, key_table, row_keys
+from shotmill.problems.keys import (
+    ABSENT,
+    Keys,
+    KeyTable,
+    column_keys,
+    find,
+    find_all,
+    key_table,
+    row_keys,
+)
 from shotmill.problems.parts import parts_of_rows, without_empty_rows
 
 Indices = NDArray[np.int64]
@@ -34,13 +43,14 @@ def other_basis_of_faults(checks: BitMatrix, observables: BitMatrix) -> NDArray[
     """
     # In a code of low distance, only the observables tell some faults from sums of two others.
     # But an observable that both bases flip joins them, and then the detectors must do alone.
-    for rows in (sparse.vstack([checks, observables], "csc"), checks):
-        sides = _split(rows)[: checks.shape[0]]
-        if sides.any():
-            break
-
+    sides = _split(sparse.vstack([checks, observables], "csc"))[: checks.shape[0]]
     checks, detectors = without_empty_rows(checks)
     parts, degrees = parts_of_rows(checks), np.diff(checks.indptr)
+    if (whole := ~np.isin(parts, parts[sides[detectors]])).any() and observables.nnz:
+        alone = _split(checks) & whole
+        spoilt = checks[:, _unexplained(checks, observables, alone)].indices
+        sides[detectors] |= alone & ~np.isin(parts, parts[spoilt])
+
     flipping = np.flatnonzero(degrees * np.diff(observables.indptr))
     share = (sides[detectors].astype(np.int64) @ checks)[flipping] / degrees[flipping]
     owners = parts[checks.indices[checks.indptr[flipping]]]
@@ -49,6 +59,26 @@ def other_basis_of_faults(checks: BitMatrix, observables: BitMatrix) -> NDArray[
     if len(flipping):
         sides[detectors] |= ~np.isin(parts, owners)
     return sides
+
+
+def _unexplained(checks: BitMatrix, observables: BitMatrix, sides: NDArray[np.bool_]) -> Indices:
+    """The faults that `sides` cuts into two faults whose observables do not add up to its own."""
+    keys, flips = column_keys(checks), column_keys(observables, first_row=checks.shape[0])
+    one = column_keys(_rows_kept(checks, sides))
+    cut = np.flatnonzero((one != 0) & (one != keys))
+    by_detectors, by_both = (key_table(each, np.arange(len(keys))) for each in (keys, keys ^ flips))
+    for half in (one, keys ^ one):  # A half may match several faults, so each is tried first.
+        found = find_all(by_detectors, half[cut])
+        cut = cut[find_all(by_both, (keys ^ flips)[cut] ^ (keys ^ flips)[found]) == ABSENT]
+    return cut
+
+
+def _rows_kept(matrix: BitMatrix, kept: NDArray[np.bool_]) -> BitMatrix:
+    """The matrix with the other rows emptied."""
+    matrix = matrix.copy()
+    matrix.data = kept[matrix.indices].astype(np.uint8)
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def _split(matrix: BitMatrix) -> NDArray[np.bool_]:
