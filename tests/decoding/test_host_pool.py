@@ -85,6 +85,7 @@ def test_a_decoder_that_raises_or_dies_is_named_and_the_next_one_works(impatient
     assert HostDecoder(slow_decoder(), "mine", 2)(np.arange(60))[1][-1] != os.getpid()
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_guard_and_leaves_no_process_when_it_is_killed(tmp_path):
     (path := tmp_path / "script.py").write_text(SCRIPT)
     with subprocess.Popen([sys.executable, path], stdout=subprocess.PIPE, text=True) as script:

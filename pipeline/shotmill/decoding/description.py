@@ -9,6 +9,7 @@ from shotmill.decoding.settings import (
     Auto,
     Ensemble,
     Matching,
+    Pairing,
     Parts,
     Relay,
     Settings,
@@ -19,6 +20,7 @@ from shotmill.decoding.settings import (
     stages_of,
 )
 from shotmill.decoding.stages.matching import check_matchable
+from shotmill.decoding.stages.pairing import checked_planar_graphs
 from shotmill.decoding.stages.table import small_parts
 from shotmill.decoding.views import Views
 from shotmill.problems.model import Model
@@ -36,6 +38,8 @@ def check_decodable(settings: Settings, model: Model) -> None:
         small_parts(Views(model).model)
     if any(isinstance(stage, Matching) for stage in stages_of(settings)):
         check_matchable(Views(replace(model, circuit=None)))
+    if any(isinstance(stage, Pairing) for stage in stages_of(settings)):
+        checked_planar_graphs(Views(replace(model, circuit=None)))
 
 
 def hard_shot_work(settings: Settings, model: Model) -> float:
@@ -76,7 +80,7 @@ def behaviour_marks(settings: Settings, model: Model) -> list[str]:
     if any(bp.detectors == "correlated" for bp in bp_of(settings)) and model.likely.any():
         marks.append("likely faults are linked")
     by_basis = any(
-        isinstance(s, Ensemble | Matching) or getattr(s, "detectors", "all") != "all"
+        isinstance(s, Ensemble | Pairing | Matching) or getattr(s, "detectors", "all") != "all"
         for s in stages
     )
     if by_basis and model.given_basis is not None:

@@ -30,7 +30,7 @@ from numpy.typing import NDArray
 from shotmill.errors import ShotmillError
 
 Rows = tuple[NDArray[Any], ...]  # Each array has a row a shot.
-Decode = Callable[..., Rows]
+Decode = Callable[[NDArray[Any]], Rows]
 
 _START_SECONDS = 1.5  # about how long a process takes to start and import a decoder
 _LEAST_TASK_SECONDS, _MOST_TASK_SECONDS = 0.005, 0.25
@@ -47,7 +47,7 @@ class HostDecoder:
     """Decodes in this process until that has cost as much as starting others would.
 
     Args:
-        build: Makes the function that decodes rows. It is pickled for the other processes.
+        build: Makes the function that decodes events. It is pickled for the other processes.
         name: What to call the decoder in an error.
         cores: How many processes may decode at once. With 1, none is ever started.
     """
@@ -59,18 +59,17 @@ class HostDecoder:
         self._patience = _START_SECONDS + time.perf_counter() - began
         self._seconds, self._shots = 0.0, 0  # of all the decoding so far, in any process
 
-    def __call__(self, *rows: NDArray[Any]) -> Rows:
-        count, done = len(rows[0]), 0
+    def __call__(self, events: NDArray[Any]) -> Rows:
+        count, done = len(events), 0
         found: list[Rows] = []
         while done < count or not found:
             if self._is_worth_sharing(count - done):
-                found += self._in_pool(tuple(each[done:] for each in rows))
+                found += self._in_pool(events[done:])
                 break
             # The pieces grow, so that a slow decoder is known as such after a few shots.
             stop = count if self._cores == 1 else min(count, done + 1 + self._shots)
             with self._lock:
-                piece = tuple(each[done:stop] for each in rows)
-                found.append(self._counted(*_timed(self._decode, self._name, piece)))
+                found.append(self._counted(*_timed(self._decode, self._name, events[done:stop])))
             done = stop
         return tuple(map(np.concatenate, zip(*found, strict=True)))
 
@@ -91,15 +90,15 @@ class HostDecoder:
         parcel = pickle.dumps((sys.path, cloudpickle.dumps(self._build)))
         return hashlib.sha256(parcel).hexdigest(), parcel
 
-    def _in_pool(self, rows: Rows) -> list[Rows]:
-        count, shot_seconds = len(rows[0]), self._seconds / self._shots
+    def _in_pool(self, events: NDArray[Any]) -> list[Rows]:
+        count, shot_seconds = len(events), self._seconds / self._shots
         seconds = count * shot_seconds / (self._cores * _TASKS_PER_CORE)
         seconds = min(max(seconds, _LEAST_TASK_SECONDS), _MOST_TASK_SECONDS)
         size, (key, parcel) = math.ceil(seconds / shot_seconds), self._parcel
         pool = _pool(self._cores)
 
         def run(first: int) -> tuple[Rows, float]:
-            task = self._name, tuple(each[first : first + size] for each in rows), key
+            task = self._name, events[first : first + size], key
             timed = pool.submit(_run_task, *task, None).result()
             return timed or pool.submit(_run_task, *task, parcel).result()  # type: ignore[no-any-return]
 
@@ -116,10 +115,10 @@ class HostDecoder:
             ) from error
 
 
-def _timed(decode: Decode, name: str, rows: Rows) -> tuple[Rows, float]:
+def _timed(decode: Decode, name: str, events: NDArray[Any]) -> tuple[Rows, float]:
     began = time.perf_counter()
     try:
-        return decode(*rows), time.perf_counter() - began
+        return decode(events), time.perf_counter() - began
     except (ShotmillError, MemoryError):
         raise
     except (Exception, SystemExit) as error:  # someone else's code
@@ -158,7 +157,9 @@ def _prepare_process(parent: int) -> None:
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
 
 
-def _run_task(name: str, rows: Rows, key: str, parcel: bytes | None) -> tuple[Rows, float] | None:
+def _run_task(
+    name: str, events: NDArray[Any], key: str, parcel: bytes | None
+) -> tuple[Rows, float] | None:
     """Returns None if this process needs the parcel, and it was not sent."""
     if key not in _built:
         if parcel is None:
@@ -166,4 +167,4 @@ def _run_task(name: str, rows: Rows, key: str, parcel: bytes | None) -> tuple[Ro
         sys.path[:], build = pickle.loads(parcel)
         share = min(max(len(parcel), _CACHED_BYTES // _CACHED_DECODERS), _CACHED_BYTES // 2)
         _built[key] = pickle.loads(build)(), share
-    return _timed(_built[key][0], name, rows)
+    return _timed(_built[key][0], name, events)

@@ -19,6 +19,7 @@ from shotmill.decoding.settings import (
     Ensemble,
     Lookup,
     Matching,
+    Pairing,
     Parts,
     Precision,
     Settings,
@@ -31,6 +32,7 @@ from shotmill.decoding.stages.baseline import BaselineRecipe
 from shotmill.decoding.stages.baseline_code import BaselineCode, find_code
 from shotmill.decoding.stages.ensemble import EnsembleStage, ensemble_views
 from shotmill.decoding.stages.matching import MatchingStage
+from shotmill.decoding.stages.pairing import PairingStage
 from shotmill.decoding.stages.parts import PartKind, PartsStage, kinds_of_parts
 from shotmill.decoding.stages.propagation import Propagation, decoded_views
 from shotmill.decoding.stages.table import LookupStage, TableStage
@@ -44,6 +46,7 @@ _STAGES: dict[Any, Callable[[Any, Views, Backend, Extras], Stage]] = {
     Ensemble: EnsembleStage,
     Table: TableStage,
     Lookup: LookupStage,
+    Pairing: PairingStage,
     Matching: MatchingStage,
 }
 

@@ -263,6 +263,20 @@ class Lookup(_Stage):
     kind: Annotated[Literal["lookup"], _KIND] = "lookup"
 
 
+class Pairing(_Stage):
+    """A quick first stage for a surface code's memory, which pairs up the detectors that fired.
+
+    Its confidence is about the weight by which its answer beats the other, in one basis.
+    It makes several times matching's errors, but at low confidence, so give it a `min_confidence`.
+
+    Example:
+        >>> Cascade(stages=[Pairing(min_confidence=12), Matching()]).stages[0].kind
+        'pairing'
+    """
+
+    kind: Annotated[Literal["pairing"], _KIND] = "pairing"
+
+
 class Matching(_Stage):
     """Correlated minimum-weight matching by PyMatching, on the host's cores.
 
@@ -295,7 +309,7 @@ class Sinter(_Stage):
     )
 
 
-StageSettings = Bp | Ensemble | Table | Lookup | Matching | Sinter
+StageSettings = Bp | Ensemble | Table | Lookup | Pairing | Matching | Sinter
 
 
 class Cascade(_Decoder):

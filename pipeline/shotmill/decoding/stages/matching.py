@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import stim
@@ -29,7 +28,6 @@ from shotmill.errors import ShotmillError
 # With this many observables, PyMatching predicts them from the very edges that it gives as a
 # correction. With fewer it takes a short cut, which breaks ties in another way.
 _LEAST_OBSERVABLES = 65
-_LEAST_PRIOR = 1e-30  # An edge with no probability would be left out of the graph.
 
 
 def check_matchable(views: Views) -> None:
@@ -55,31 +53,16 @@ class _Matcher:
     """Takes bit-packed events. Gives observables, weights and, if wanted, a bit for each edge."""
 
     def __init__(self, faults: _Faults, *, wants_edges: bool) -> None:
-        self._faults, self._wants_edges = faults, wants_edges
-        self._usual = self._compile(faults.priors)
-
-    def __call__(self, events: NDArray[np.uint8], priors: NDArray[Any] | None = None) -> Rows:
-        if priors is None or not len(events):
-            return self._decode(self._usual, events)
-        # PyMatching's weights are fixed, so each shot with priors of its own needs a new graph.
-        found = [
-            self._decode(self._compile(p), e[None]) for e, p in zip(events, priors, strict=True)
-        ]
-        return tuple(map(np.concatenate, zip(*found, strict=True)))
-
-    def _compile(self, priors: NDArray[Any]) -> Any:
         import pymatching  # slow to import, and not every run needs it
 
-        faults, priors = self._faults, np.maximum(priors.astype(np.float64), _LEAST_PRIOR)
+        self._faults, self._wants_edges = faults, wants_edges
         observables = max(faults.observables, _LEAST_OBSERVABLES)
-        text = dem_text(faults.targets, priors, faults.detectors, observables)
-        matching = pymatching.Matching(stim.DetectorErrorModel(text), enable_correlations=True)
-        # The first call prepares the graph.
-        matching.decode(np.zeros(faults.detectors, np.uint8), enable_correlations=True)
-        return matching
+        dem = dem_text(faults.targets, faults.priors, faults.detectors, observables)
+        self._matching = pymatching.Matching(stim.DetectorErrorModel(dem), enable_correlations=True)
+        self(np.zeros((1, bits.byte_count(faults.detectors)), np.uint8))  # This prepares the graph.
 
-    def _decode(self, matching: Any, events: NDArray[np.uint8]) -> Rows:
-        faults = self._faults
+    def __call__(self, events: NDArray[np.uint8]) -> Rows:
+        faults, matching = self._faults, self._matching
         flips, weights = matching.decode_batch(
             events,
             bit_packed_shots=True,
@@ -130,20 +113,17 @@ class MatchingStage:
 
     def decode(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
         shots = self._backend.xp.arange(len(events)) if shots is None else shots
-        parts = (shots[part] for part in slices(len(shots), self._shot_bytes, self._backend))
-        return Answers.joined(
-            [self._decode(events[rows], None if priors is None else priors[rows]) for rows in parts]
-        )
+        parts = slices(len(shots), self._shot_bytes, self._backend)
+        return Answers.joined([self._decode(events[shots[part]]) for part in parts])
 
-    def _decode(self, events: Array, priors: Array | None) -> Answers:
+    def _decode(self, events: Array) -> Answers:
         backend, xp = self._backend, self._backend.xp
         answers = Answers.blank(xp, len(events), 0)._replace(converged=xp.ones(len(events), bool))
         events &= self._seen
         if self._parities:  # PyMatching would raise for these shots.
             answers.converged[...] = ~self._parities(events).any(axis=1)
             events *= answers.converged[:, None]
-        given = [bits.to_bytes(events, self._detectors), *([] if priors is None else [priors])]
-        flips, weights, edges = self._match(*map(backend.to_host, given))
+        flips, weights, edges = self._match(backend.to_host(bits.to_bytes(events, self._detectors)))
         weights = xp.asarray(np.rint(weights / WEIGHT_UNIT).astype(np.int64))
         answers = answers._replace(
             observables=xp.asarray(bits.from_bytes(flips)),
