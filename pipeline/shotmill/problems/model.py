@@ -6,7 +6,7 @@ import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import stim
@@ -26,6 +26,9 @@ from shotmill.problems.dem import (
     read_dem,
     read_faults,
 )
+
+if TYPE_CHECKING:
+    from shotmill.problems.error_lines import ErrorLines
 
 FourthCoordinate = Literal["fourth_coordinate"]
 
@@ -141,6 +144,23 @@ class Model:
             Model(detectors=1, faults=1, observables=1)
         """
         return replace(self, given_basis=self._detector_indices(detectors, "basis_detectors"))
+
+    def error_lines(self, dem: stim.DetectorErrorModel | None = None) -> ErrorLines:
+        """Which `error` instructions of the flattened DEM each fault stands for.
+
+        Args:
+            dem: By default, the model's own DEM, or its circuit's with no fault split by `^`. It
+                may be any other DEM of the same faults, such as the circuit's decomposed one.
+        """
+        from shotmill.problems.error_lines import ErrorLines  # imports Numba
+
+        if self.circuit is None and self.dem is None:
+            raise ShotmillError("this model has no circuit and no DEM, so its faults have no lines")
+        if dem is None:
+            dem = self.dem if self.circuit is None else analyse_circuit(self.circuit)[0]
+        if not isinstance(dem, stim.DetectorErrorModel):
+            raise ShotmillError(f"dem is a {type(dem).__name__}, not a stim.DetectorErrorModel")
+        return ErrorLines.of(self.checks, self.observables, dem)
 
     def _detector_indices(self, detectors: Any, name: str) -> NDArray[np.int64]:
         indices = np.unique(detectors)

@@ -22,6 +22,7 @@ from shotmill.strict import Strict
 class _Problem(Strict):
     given_labels: tuple[tuple[str, Value], ...] = ()
     postselect: tuple[int, ...] | FourthCoordinate | None = None
+    basis_detectors: tuple[int, ...] | None = None
 
     @property
     def name(self) -> str:
@@ -51,10 +52,10 @@ class _Problem(Strict):
 
     def build(self) -> Model:
         model = self._model()
-        if not self.postselect:
-            return model
         with located(self._title()):
-            return model.postselect(self.postselect)
+            if self.postselect:
+                model = model.postselect(self.postselect)
+            return model.with_basis(self.basis_detectors) if self.basis_detectors else model
 
     def _settings(self) -> dict[str, Any]:
         """The fields that are also labels."""

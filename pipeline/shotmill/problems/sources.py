@@ -42,6 +42,10 @@ class Source(Strict):
         description="Discard shots that fire these detectors, given by index, or those whose "
         "fourth coordinate is not 0.",
     )
+    basis_detectors: OneOrMore[Annotated[Count, Field(ge=0)]] | None = Field(
+        default=None,
+        description="The detectors of the observables' basis, by index. By default they are found.",
+    )
 
     @field_validator("labels")
     @classmethod
