@@ -122,7 +122,47 @@ def surgery(d):
     return run.model()
 
 
+def middle_out(rows=12, columns=6):
+    """A colour code on a torus, with no ancillas. Each round folds half of the checks into single
+    qubits, measures those, and unfolds them."""
+    run = Experiment()
+
+    def at(row, column):
+        return column % columns * rows + row % rows
+
+    places = list(product(range(rows), range(columns)))
+    corners = [(r, c) for r, c in places if (r + c) % 2 == 0]
+    faces = {
+        (r, c): tuple(at(r + i, c + j) for i in range(3) for j in range(2)) for r, c in corners
+    }
+    checks = [(basis, face) for face in faces.values() for basis in "XZ"]
+    layers = [
+        [(at(r + 1, c), at(r, c)) for r, c in places if r % 2 == 0],
+        [(at(r, c), at(r + 1, c)) for r, c in places if r % 2 == 1],
+        [(at(r + 1, c), at(r + 1, c + 1))[:: 1 - 2 * (r % 2)] for r, c in corners],
+    ]
+    logical = [row for row in range(rows) if row % 3]
+    run.start(checks)
+    before = run.measure("Z", logical)
+    for turn in (1, -1, 1, -1):
+        pairs = [" ".join(str(q) for pair in layer for q in pair[::turn]) for layer in layers]
+        gates = [f"CX {each}\nDEPOLARIZE2({P / 4}) {each}" for each in pairs]
+        run.lines += gates
+        for (r, c), face in faces.items():
+            basis = "XZ"[::turn][r % 2]
+            earlier, run.last[basis, face] = (
+                run.last[basis, face],
+                [run.measure(basis, [at(r + 1, c)], P)],
+            )
+            run.declare(f"DETECTOR({int(basis == 'X')})", earlier + run.last[basis, face])
+        run.lines += gates[::-1]
+    run.round(checks, 0)
+    run.declare("OBSERVABLE_INCLUDE(0)", [before, run.measure("Z", logical)])
+    return run.model()
+
+
 CIRCUITS = {
+    "middle-out colour code": middle_out,
     "one basis": lambda: memory(5, "X"),
     "both bases": lambda: memory(5, "XZ"),
     "logical Y": lambda: memory(5, "Y"),
@@ -151,8 +191,10 @@ def test_the_faults_show_the_bases_in_any_order_of_detectors(name):
     order = np.random.default_rng(0).permutation(model.num_detectors)
     assert_same_split(model.other_basis, in_x(model))
     assert_same_split(as_matrices(model, order=order).other_basis, in_x(model)[order])
-    assert bool(model.other_observables.nnz) == (name != "one basis")
-    assert is_matchable(Views(model)) == (name != "transversal CX")
+    assert bool(model.other_observables.nnz) == (
+        name not in ("one basis", "middle-out colour code")
+    )
+    assert is_matchable(Views(model)) == (name not in ("transversal CX", "middle-out colour code"))
 
 
 @pytest.mark.parametrize("name", CIRCUITS)
@@ -161,8 +203,8 @@ def test_decoders_that_use_the_bases_are_about_as_good_as_one_that_does_not(name
     events, flips = matrix_shots(model, 1500)
     relay = {"legs": 3, "osd_order": 5}
     choices = [Relay(detectors=each, **relay) for each in ("all", "basis", "correlated")] + [None]
-    choices += [Cascade(stages=[Pairing(min_confidence=10), Matching()])] * (
-        name != "transversal CX"
+    choices += [Cascade(stages=[Pairing(min_confidence=10), Matching()])] * is_matchable(
+        Views(model)
     )
     errors = []
     for settings in choices:

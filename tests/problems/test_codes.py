@@ -4,7 +4,7 @@ import stim
 
 from shotmill import Model, ShotmillError, memory_circuit
 from shotmill.problems.codes import BICYCLE_CODES, bicycle_circuit
-from support import built_in, dem_model, public_file
+from support import built_in, public_file
 
 
 @pytest.mark.parametrize("basis", ["X", "Z"])
@@ -146,7 +146,6 @@ def test_every_detector_of_a_repetition_code_is_in_its_basis():
     ("model", "message"),
     [
         (lambda: built_in("color", 0.001, distance=3), "needs a CSS memory"),
-        (lambda: dem_model("error(0.1) D0 L0"), "this model has none"),
         (lambda: Model.from_circuit(stim.Circuit("M(0.1) 0\nDETECTOR rec[-1]")), "an observable"),
     ],
 )

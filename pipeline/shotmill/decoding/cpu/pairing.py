@@ -93,7 +93,7 @@ def _pair_up(
 @register_jitable(forceinline=True)
 def _between(distances: Distances, node: Places, one: int, other: int) -> int:
     """If either place is a side, it must be the first."""
-    return np.int64(distances[np.uint32(node[one]), np.uint32(node[other])])
+    return int(np.int64(distances[np.uint32(node[one]), np.uint32(node[other])]))
 
 
 @register_jitable(forceinline=True)
