@@ -75,8 +75,9 @@ def bp_osd(model, events):
 
 
 CASES = [  # what makes the circuit, its arguments, the rival, and the shots
-    (code_capacity, {"distance": 9, "erasure": 0.38, "p": 0.01}, matching, 2000),
-    (code_capacity, {"distance": 13, "erasure": 0.38, "p": 0.01}, matching, 2000),
+    (code_capacity, {"distance": 9, "erasure": 0.38, "p": 1e-6}, matching, 2000),
+    (code_capacity, {"distance": 13, "erasure": 0.38, "p": 1e-6}, matching, 2000),
+    (code_capacity, {"distance": 13, "erasure": 0.25, "p": 0.03}, matching, 2000),
     (
         circuit_level,
         {"code": "surface", "distance": 5, "erasure": 0.02, "p": 0.003},

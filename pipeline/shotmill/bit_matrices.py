@@ -71,6 +71,13 @@ def parity(matrix: BitMatrix, columns: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return odd
 
 
+def product(left: BitMatrix, right: BitMatrix) -> BitMatrix:
+    """The product over GF(2)."""
+    sums = (left @ right).tocoo()
+    odd = sums.data % 2 == 1
+    return from_entries(sums.row[odd], sums.col[odd], sums.shape)
+
+
 def merge_twins(
     symptoms: BitMatrix, priors: NDArray[np.float64]
 ) -> tuple[BitMatrix, NDArray[np.float64]]:

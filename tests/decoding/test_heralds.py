@@ -76,6 +76,7 @@ def test_shots_are_distributed_as_stims_and_get_the_likeliest_answer(case):
     result = Decoder(model).decode(events, corrections=True)
     assert np.array_equal(syndromes_of(model.checks, result.corrections), events)
     assert np.array_equal(syndromes_of(model.observables, result.corrections), result.observables)
+    assert (model.checks[:1] @ result.corrections.T.astype(int)).max() == 1  # one outcome a herald
     seen = counts[1].reshape(-1, 2)[events @ (1 << np.arange(model.num_detectors))]
     chosen = np.where(result.observables[:, 0], seen[:, 1], seen[:, 0])
     assert (chosen > 0.8 * seen.max(axis=1)).all()
@@ -111,6 +112,11 @@ def test_heralds_help_and_corrections_keep_their_columns(settings):
     blind = Decoder(replace(model, sampled_circuit=None), MinSum(detectors="basis", osd_order=5))
     errors = (result.observables != truth).sum()
     assert 2 * errors < (blind.decode(events).observables != truth).sum()
+
+
+def test_relay_on_all_detectors_does_not_stall_on_erased_qubits():
+    model = erased_surface_code()
+    assert Decoder(model, Relay(legs=10)).decode(stim_shots(model, 200)[0]).converged.mean() > 0.95
 
 
 def test_a_pickled_decoder_keeps_its_heralds():

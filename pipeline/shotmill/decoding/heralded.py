@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shotmill.bit_matrices import from_entries, product
 from shotmill.decoding import bits
 from shotmill.decoding.answers import Answers, Extras
 from shotmill.decoding.backend import Backend, upload
@@ -18,7 +19,7 @@ from shotmill.decoding.given_priors import for_shot_priors, takes_priors
 from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Auto, Settings
 from shotmill.decoding.views import Views
-from shotmill.problems.heralds import NO_HERALD, Heralds, find_heralds, product
+from shotmill.problems.heralds import NO_HERALD, Heralds, find_heralds
 from shotmill.problems.model import Model
 
 
@@ -109,8 +110,12 @@ class _Corrections:
         places = np.arange(np.diff(starts).max(initial=1))
         self._causes = xp.asarray(np.minimum(starts[:-1, None] + places, starts[1:, None] - 1))
         self._heralds = xp.asarray(heralds.causes.heralds)
-        self._of_causes, self._assumed = (
-            BitMap(matrix, backend) for matrix in (heralds.cause_faults, heralds.assumed)
+        quartets = heralds.quartets
+        self._quartets, self._num_faults = xp.asarray(quartets), len(heralds.ranks)
+        owners = np.arange(quartets.size) // 4
+        all_four = from_entries(quartets.ravel(), owners, (self._num_faults, len(quartets)))
+        self._of_causes, self._assumed, self._all_four = (
+            BitMap(matrix, backend) for matrix in (heralds.cause_faults, heralds.assumed, all_four)
         )
 
     def __call__(self, corrections: Array, events: Array) -> Array:
@@ -121,4 +126,6 @@ class _Corrections:
         first = ((heralds == NO_HERALD) | (fired == 1)).argmax(axis=1)
         chosen = xp.zeros((len(events), len(self._heralds)), np.bool_)
         chosen[shots, causes[xp.arange(len(causes)), first]] = True
-        return self._of_causes(bits.pack(chosen)) ^ self._assumed(events)
+        found = self._of_causes(bits.pack(chosen)) ^ self._assumed(events)
+        has_three = bits.unpack(found, self._num_faults)[:, self._quartets].sum(axis=2) == 3
+        return found ^ self._all_four(bits.pack(has_three))

@@ -19,7 +19,7 @@ import stim
 from numpy.typing import NDArray
 from scipy import sparse
 
-from shotmill.bit_matrices import BitMatrix, from_entries
+from shotmill.bit_matrices import BitMatrix, from_entries, product
 from shotmill.problems.circuit_text import exact_line, rewrite
 from shotmill.problems.dem import analyse_circuit
 from shotmill.problems.model import Model
@@ -64,6 +64,11 @@ class Heralds:
     decoded: Model
     causes: Causes
     cause_faults: BitMatrix
+
+    @property
+    def quartets(self) -> Indices:
+        """A row of outcomes for each herald that has all four. Any three add up to the fourth."""
+        return _quartets(self.detectors, self.ranks)
 
     @property
     def assumed(self) -> BitMatrix:
@@ -133,7 +138,9 @@ def _split(model: Model, detectors: Indices) -> Heralds:
     is_outcome = detectors != NO_HERALD
 
     # A cause is a fault with no herald, or the change from the assumed outcome to another.
-    faults = np.flatnonzero(~is_outcome | (ranks > 0))
+    is_cause = ~is_outcome | (ranks > 0)
+    is_cause[_redundant(model, _quartets(detectors, ranks))] = False
+    faults = np.flatnonzero(is_cause)
     changes, own = np.flatnonzero(is_outcome[faults]), model.priors[faults]
     cause_faults = from_entries(
         np.append(faults, assumed[faults[changes]]),
@@ -158,8 +165,21 @@ def _split(model: Model, detectors: Indices) -> Heralds:
     return Heralds(detectors, ranks, decoded, causes, cause_faults[:, order])
 
 
-def product(left: BitMatrix, right: BitMatrix) -> BitMatrix:
-    """The product over GF(2)."""
-    sums = (left @ right).tocoo()
-    odd = sums.data % 2 == 1
-    return from_entries(sums.row[odd], sums.col[odd], sums.shape)
+def _quartets(detectors: Indices, ranks: Indices) -> Indices:
+    order = np.lexsort((ranks, detectors))
+    lasts = np.flatnonzero((ranks[order] == 3) & (detectors[order] != NO_HERALD))
+    return np.asarray(order[lasts[:, None] + np.arange(-3, 1)])
+
+
+def _redundant(model: Model, quartets: Indices) -> Indices:
+    """An outcome of each full erasure that needs no cause of its own.
+
+    A random X and a random Z already make an erased qubit's four outcomes equally likely. A Y as
+    well would add only short cycles, on which BP stalls. Y fires the most detectors.
+    """
+    quartets = quartets[model.priors[quartets[:, 0]] == model.priors[quartets[:, 3]]]
+    first = model.checks[:, quartets[:, 0]]
+    sizes = [
+        np.diff((model.checks[:, others] != first).tocsc().indptr) for others in quartets.T[1:]
+    ]
+    return np.asarray(quartets[np.arange(len(quartets)), 1 + np.argmax(sizes, axis=0)])

@@ -20,11 +20,11 @@ import stim
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from shotmill.bit_matrices import BitMatrix, parity
+from shotmill.bit_matrices import BitMatrix, parity, product
 from shotmill.decoding import bits
 from shotmill.decoding.backend import Backend, upload
 from shotmill.decoding.bit_map import BitMap, placing
-from shotmill.problems.heralds import NO_HERALD, Heralds, find_heralds, product
+from shotmill.problems.heralds import NO_HERALD, Heralds, find_heralds
 from shotmill.problems.model import Model
 from shotmill.sampling.kernels import kernels_for
 

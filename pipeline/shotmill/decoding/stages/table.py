@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from shotmill.bit_matrices import BitMatrix, from_entries
+from shotmill.bit_matrices import BitMatrix, from_entries, product
 from shotmill.decoding.answers import NO_SOLUTION, WEIGHT_UNIT, Answers, Extras
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.bit_map import BitMap
@@ -15,7 +15,6 @@ from shotmill.decoding.stages.ensemble import EnsembleStage
 from shotmill.decoding.tabulation import ALWAYS_TABULATED_RANK, PartSizes, Tabulation, set_bits
 from shotmill.decoding.views import Views
 from shotmill.errors import ShotmillError
-from shotmill.problems.heralds import product
 from shotmill.problems.keys import column_keys, row_keys
 from shotmill.problems.model import Model
 
