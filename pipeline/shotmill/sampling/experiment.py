@@ -13,7 +13,7 @@ from shotmill.decoding import bits
 from shotmill.decoding.backend import Backend, slices
 from shotmill.decoding.bits import Array, joined
 from shotmill.decoding.chain import PartlyDecoded
-from shotmill.decoding.heralded import HeraldedRecipe
+from shotmill.decoding.heralded import HeraldedRecipe, recipe_for
 from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Settings
 from shotmill.problems.model import Model
@@ -35,7 +35,7 @@ class Job:
 
     @classmethod
     def of(cls, model: Model, settings: Settings, seed: int) -> Job:
-        recipe = Recipe.of(model, settings)
+        recipe = recipe_for(model, settings)
         return cls(shot_source(model, seed), recipe, model.postselected.tolist())
 
 

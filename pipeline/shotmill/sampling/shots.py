@@ -187,6 +187,8 @@ def shots_fingerprint(model: Model) -> str:
 def shot_source(model: Model, seed: int) -> ShotSource:
     if model.sampled_circuit is None:
         return FaultTables.of(model, seed)
+    if heralds := find_heralds(model):
+        return HeraldSource.of(model, heralds, seed)
     return CircuitSource.of(model, seed)
 
 

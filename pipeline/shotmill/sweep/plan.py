@@ -10,7 +10,6 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from shotmill.decoding.default import for_model
 from shotmill.decoding.description import (
     behaviour_marks,
     check_decodable,
@@ -18,6 +17,7 @@ from shotmill.decoding.description import (
     hard_shot_work,
     stage_packages,
 )
+from shotmill.decoding.heralded import decoded_model, settings_for
 from shotmill.decoding.precision import PRECISIONS, BackendName, with_precision
 from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Auto, Settings, Sinter, settings_from_json, stages_of
@@ -27,6 +27,7 @@ from shotmill.problems.model import Model
 from shotmill.problems.problem import Problem
 from shotmill.sampling.experiment import Job
 from shotmill.sampling.saved_model import encode_model
+from shotmill.sampling.shots import shots_fingerprint
 from shotmill.store import schema
 from shotmill.store.superseding import point_version
 from shotmill.store.sweeps import SAVED_MODEL, Contents
@@ -106,7 +107,7 @@ class Plan:
     def job(self, point: Point) -> Job:
         """What a worker needs to decode the point."""
         model = self._models[point.problem]
-        if model.fingerprint != point.labels["model"]:
+        if shots_fingerprint(model) != point.labels["model"]:
             raise ShotmillError(f"{point.problem.name} changed during the run. Run it again.")
         return Job.of(model, point.settings, self.sweep.seed)
 
@@ -133,15 +134,15 @@ class Plan:
         return model
 
     def _point(self, problem: Problem, model: Model, given: Auto | Settings) -> Point:
-        asked = for_model(given, model)
-        fingerprints = [model.fingerprint, *behaviour_marks(asked, model)]
+        asked = settings_for(model, given)
+        fingerprints = [shots_fingerprint(model), *behaviour_marks(asked, model)]
         packages = stage_packages(asked)
         if any(isinstance(stage, Sinter) for stage in stages_of(asked)):
             for baseline in Recipe.of(model, asked, self._find_code).all_baselines():
                 baseline.compile()
                 fingerprints += [baseline.fingerprint, baseline.code.fingerprint]
                 packages |= baseline.code.versions
-        check_decodable(asked, model)
+        check_decodable(asked, decoded_model(model, asked))
         request = point_id(fingerprints, asked, self.sweep.seed)
         settings = self._stored_settings(request, model) or with_precision(asked, self.backend)
         settings = settings.model_copy(update={"name": asked.name})
@@ -152,7 +153,7 @@ class Plan:
             "seed": self.sweep.seed,
             "id": identity,
             "request": request if request != identity else None,
-            "model": model.fingerprint,
+            "model": shots_fingerprint(model),
             "settings": settings.model_dump_json(),
             "source": problem.model_dump_json(),
             "num_observables": model.num_observables,
