@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from planted import memory, planted
-from shotmill import ShotmillError, load, plot_study
+from shotmill import ShotmillError, Timing, benchmark, load, plot_study, write_figure
 from shotmill.analysis.labels import split_labels
 from shotmill.bench.studies import built_in_study
 from shotmill.store.studies import adding_to_history, writing_study
@@ -144,6 +144,17 @@ def test_superseded_points_are_listed_or_exported_only_on_request(corrected, tmp
     assert done.stderr.startswith("Left out 6 superseded points")
     (tmp_path / "a.csv").write_text(shotmill("show", corrected, "--csv", "--superseded"))
     assert load(tmp_path / "a.csv").superseded.values.tolist() == [True] * 6 + [False] * 13
+
+
+def test_control_characters_in_a_study_are_drawn_as_escapes(tmp_path):
+    name, timing = "a\x1bb", Timing(max_samples=10)
+    grid = {"size": [name, "c"], "kind": [name, "d"]}
+    times = benchmark(
+        lambda size, kind: int, grid, tmp_path / "a.zarr", timing=timing, backend="cpu"
+    )
+    write_figure(plot_study(times), tmp_path / "a.svg")
+    assert "\x1b" not in (drawn := (tmp_path / "a.svg").read_text())
+    assert r"<!-- a\u001bb -->" in drawn
 
 
 def test_control_characters_stay_text(tmp_path):

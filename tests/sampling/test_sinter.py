@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sinter
+import stim
 from sinter._decoding._stim_then_decode_sampler import classify_discards_and_errors
 
 from shotmill import (
@@ -20,6 +21,7 @@ from shotmill import (
 from shotmill.decoding import bits
 from shotmill.decoding.cpu.backend import CpuBackend
 from shotmill.decoding.devices import open_backend
+from shotmill.decoding.heralded import HeraldedRecipe
 from shotmill.sampling.experiment import Experiment, Job
 from shotmill.sampling.shots import split_row
 from wary_decoder import Wary
@@ -108,3 +110,18 @@ def test_a_decoders_discard_byte_counts_as_it_does_in_sinter(backend):
         assert min(discards, errors) > 50
         assert (counts["discards"].item(), counts["errors"].item()) == (discards, errors)
     assert (counts["confidence_shots"].sum(), counts["unconverged"].item()) == (2000 - discards, 0)
+
+
+def test_a_sampler_uses_heralds_only_with_the_circuits_own_dem():
+    erasure = stim.Circuit("HERALDED_ERASE(0.1) 1\nDETECTOR rec[-1]")
+    circuit = CIRCUIT.flattened()
+    circuit.insert([each.name for each in circuit].index("TICK"), erasure)
+
+    def uses_heralds(source):
+        dem = source.detector_error_model(decompose_errors=True, approximate_disjoint_errors=True)
+        task = sinter.Task(circuit=circuit, detector_error_model=dem)
+        compiled = SinterSampler(MinSum(), "cpu").compiled_sampler_for_task(task)
+        return isinstance(compiled._experiment._recipe, HeraldedRecipe)
+
+    assert uses_heralds(circuit)
+    assert not uses_heralds(stim.Circuit(str(circuit).replace("ERASE(0.1)", "ERASE(0.11)")))

@@ -43,7 +43,7 @@ def discard_curve(dataset: xr.Dataset) -> xr.Dataset:
     counted, kept = shots[:, :1], kept_shots(points)[:, None]
     if lacking := len(rates.labels) - len(rows):
         notes += [f"Left out {count_of(lacking, 'point')} with no counts by confidence."]
-    if partial := np.count_nonzero(counted < kept):
+    if partial := int(np.count_nonzero(counted < kept)):
         notes += [f"For {count_of(partial, 'point')}, only some shots have counts by confidence."]
 
     dims = ("point", "min_confidence")

@@ -11,11 +11,11 @@ import stim
 from numpy.typing import NDArray
 
 from shotmill.decoding.decoder import Decoder
-from shotmill.decoding.default import for_model
 from shotmill.decoding.devices import BackendChoice, choose_backend, open_backend, with_precision
-from shotmill.decoding.recipe import Recipe
+from shotmill.decoding.heralded import recipe_for, settings_for
 from shotmill.decoding.settings import Auto, MinSum, Relay, Settings, SumProduct
 from shotmill.errors import ShotmillError
+from shotmill.problems.heralds import find_heralds
 from shotmill.problems.model import Model
 from shotmill.sampling.counters import DISCARDS, ERRORS, UNCONVERGED
 from shotmill.sampling.experiment import Experiment, Job
@@ -39,7 +39,7 @@ def sinter_decoders() -> dict[str, sinter.Decoder | sinter.Sampler]:
         >>> [name.removeprefix("shotmill-") for name in decoders if "osd" in name]
         ['bp-osd', 'bp-osd-sampler', 'bp-osd-basis', 'bp-osd-basis-sampler']
     """
-    families = {
+    families: dict[str, Settings] = {
         "relay": Relay(),
         "relay-5": Relay(solutions=5),
         "min-sum": MinSum(),
@@ -98,10 +98,12 @@ class SinterSampler(sinter.Sampler):  # type: ignore[misc]
             )
         sampled = decoded = Model.from_circuit(task.circuit)
         if task.detector_error_model is not None:  # which need not be the circuit's own
-            decoded = Model.from_dem(task.detector_error_model)
-            decoded = dataclasses.replace(decoded, circuit=task.circuit)
+            given = Model.from_dem(task.detector_error_model)
+            # Only the circuit says which detectors are heralds.
+            if not (find_heralds(sampled) and _have_same_faults(given, sampled)):
+                decoded = dataclasses.replace(given, circuit=task.circuit)
         backend = choose_backend(self.backend)
-        recipe = Recipe.of(decoded, with_precision(for_model(self.settings, decoded), backend))
+        recipe = recipe_for(decoded, with_precision(settings_for(decoded, self.settings), backend))
         postselected = []
         if task.postselection_mask is not None:
             mask = np.unpackbits(task.postselection_mask, bitorder="little")
@@ -109,6 +111,14 @@ class SinterSampler(sinter.Sampler):  # type: ignore[misc]
         # sinter adds up what its processes report, so no two may draw the same shots.
         job = Job(shot_source(sampled, secrets.randbits(63)), recipe, postselected)
         return _CompiledSampler(Experiment(job, open_backend(backend)))
+
+
+def _have_same_faults(first: Model, second: Model) -> bool:
+    """Up to rounding, since Stim adds up priors in another order when it decomposes faults."""
+    pairs = (first.checks, second.checks), (first.observables, second.observables)
+    if any(a.shape != b.shape or (a != b).nnz for a, b in pairs):
+        return False
+    return bool(np.allclose(first.priors, second.priors, rtol=1e-6, atol=0))
 
 
 @dataclasses.dataclass
