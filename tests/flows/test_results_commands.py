@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from planted import memory, planted
-from shotmill import ShotmillError, Timing, benchmark, load, plot_study, write_figure
+from shotmill import ShotmillError, load, plot_study
 from shotmill.analysis.labels import split_labels
 from shotmill.bench.studies import built_in_study
 from shotmill.store.studies import adding_to_history, writing_study
@@ -146,17 +146,6 @@ def test_superseded_points_are_listed_or_exported_only_on_request(corrected, tmp
     assert load(tmp_path / "a.csv").superseded.values.tolist() == [True] * 6 + [False] * 13
 
 
-def test_control_characters_in_a_study_are_drawn_as_escapes(tmp_path):
-    name, timing = "a\x1bb", Timing(max_samples=10)
-    grid = {"size": [name, "c"], "kind": [name, "d"]}
-    times = benchmark(
-        lambda size, kind: int, grid, tmp_path / "a.zarr", timing=timing, backend="cpu"
-    )
-    write_figure(plot_study(times), tmp_path / "a.svg")
-    assert "\x1b" not in (drawn := (tmp_path / "a.svg").read_text())
-    assert r"<!-- a\u001bb -->" in drawn
-
-
 def test_control_characters_stay_text(tmp_path):
     name = "a\x1b[2J\x07\x9b\r\u202eb"
     labels = {"decoder": name, "failed": name, "metadata": json.dumps({name: 1})}
@@ -212,3 +201,11 @@ def test_analysis_needs_no_gpu_package_and_imports_no_decoder_cluster_or_pyplot(
         print(*{"numba", "distributed", "prefect", "matplotlib.pyplot"} & set(sys.modules))"""
     done = subprocess.run([sys.executable, "-c", script, store], capture_output=True, check=True)
     assert done.stdout.split() == []
+
+
+def test_control_characters_in_a_study_are_drawn_as_escapes(tmp_path):
+    write_study(tmp_path / "study", "kind=\x1b", [{"si\x1bze": "a\x1bb"}])
+    shotmill("plot", tmp_path / "study", "--out", tmp_path / "a.svg")
+    drawn = (tmp_path / "a.svg").read_text()
+    assert "\x1b" not in drawn
+    assert all(text in drawn for text in (r"kind=\u001b", r"si\u001bze", r"a\u001bb"))

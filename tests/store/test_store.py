@@ -171,13 +171,13 @@ def test_a_label_of_a_later_release_is_kept(tmp_path):
     grow(tmp_path, 2)
     root = storage.read_metadata(tmp_path / "zarr.json")
     listing = root["consolidated_metadata"]["metadata"]
-    listing["effort"] = listing["problem"]
-    shutil.copytree(tmp_path / "problem", tmp_path / "effort")
+    listing["novelty"] = listing["problem"]
+    shutil.copytree(tmp_path / "problem", tmp_path / "novelty")
     del listing["solutions"]  # and one that the store lacks is added
     (tmp_path / "zarr.json").write_bytes(storage.encode_metadata(root))
     grow(tmp_path, 3)
     plain = xr.open_zarr(tmp_path)
-    assert (plain.effort.values.tolist(), plain.solutions.size) == (["p0", "p1", ""], 3)
+    assert (plain.novelty.values.tolist(), plain.solutions.size) == (["p0", "p1", ""], 3)
 
 
 def test_there_is_one_writer_at_a_time(tmp_path):
