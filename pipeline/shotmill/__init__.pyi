@@ -24,7 +24,9 @@ from .decoding.settings import Auto as Auto
 from .decoding.settings import Cascade as Cascade
 from .decoding.settings import Ensemble as Ensemble
 from .decoding.settings import Lookup as Lookup
+from .decoding.settings import Matching as Matching
 from .decoding.settings import MinSum as MinSum
+from .decoding.settings import Pairing as Pairing
 from .decoding.settings import Parts as Parts
 from .decoding.settings import Relay as Relay
 from .decoding.settings import Sinter as Sinter

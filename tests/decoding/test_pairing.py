@@ -1,15 +1,14 @@
-from itertools import product
+from itertools import groupby, product
 
 import numpy as np
 import pymatching
 import pytest
 from scipy import sparse
 
-from shotmill import Cascade, Decoder, Model, Relay, ShotmillError
-from shotmill.decoding.default_matchable import matchable_stages
+from shotmill import Cascade, Decoder, Matching, Model, Pairing, ShotmillError, default_decoder
+from shotmill.decoding.default_matchable import pairing_stage
 from shotmill.decoding.gpu.pairing import pairing_source
 from shotmill.decoding.gpu.source import OPTIONS
-from shotmill.decoding.settings import Matching, Pairing
 from shotmill.decoding.views import Views
 from support import assert_same_answers, built_in, matrix_shots, stim_shots, syndromes_of
 
@@ -82,21 +81,22 @@ def test_a_ring_is_refused():
     ring = Model.from_matrices(np.eye(5) + np.roll(np.eye(5), 1, axis=1), 0.1, np.eye(1, 5))
     with pytest.raises(ShotmillError, match="two boundaries"):
         Decoder(ring, Pairing(), backend="cpu").decode(matrix_shots(ring, 1)[0])
-    assert matchable_stages(Views(ring), "normal", (Relay(),)) == (Relay(),)
+    assert pairing_stage(Views(ring), "normal") is None
 
 
 @pytest.mark.parametrize(
     ("distance", "p", "rounds", "kinds"),
     [
-        (3, 0.003, 3, ["pairing", "relay", "matching"]),
-        (5, 0.003, 5, ["pairing", "relay"]),
-        (5, 0.003, 100, ["pairing", "matching"]),
-        (5, 0.02, 100, ["matching"]),
+        (3, 0.003, 3, ["lookup", "ensemble"]),
+        (5, 0.003, 5, ["lookup", "pairing", "lookup", "ensemble"]),
+        (7, 0.003, 7, ["lookup", "pairing", "ensemble"]),
+        (5, 0.003, 100, ["lookup", "pairing", "matching"]),
+        (5, 0.02, 100, ["lookup", "matching"]),
     ],
 )
 def test_long_or_noisy_models_go_to_matching(distance, p, rounds, kinds):
-    model = built_in("surface", p, distance=distance, rounds=rounds)
-    assert [stage.kind for stage in matchable_stages(Views(model), "normal", (Relay(),))] == kinds
+    stages = default_decoder(built_in("surface", p, distance=distance, rounds=rounds)).stages
+    assert [kind for kind, _ in groupby(stage.kind for stage in stages)] == kinds
 
 
 def test_the_kernel_compiles():

@@ -167,17 +167,17 @@ def test_a_great_many_observables_are_kept_sparse(settings, backend):
     assert decoder._recipe.views.graph("all").observable_words.shape == (20_000, 1)
 
 
-def test_no_pair_of_faults_near_each_other_defeats_the_default(backend):
+def test_no_pair_of_faults_defeats_the_default_at_distance_5(backend):
     model = built_in("surface", 0.001, distance=5, rounds=2)
-    neighbours = sparse.triu(model.checks.T @ model.checks, 1).tocoo()
-    chosen = np.random.default_rng(0).choice(neighbours.nnz, 3000, replace=False)
-    faults = np.zeros((3000, model.num_faults), bool)
-    faults[np.arange(3000), neighbours.row[chosen]] = True
-    faults[np.arange(3000), neighbours.col[chosen]] = True
-    decoder = Decoder(model, backend=backend)
-    found = decoder.decode(syndromes_of(model.checks, faults), corrections=True)
-    wrong = (found.observables != syndromes_of(model.observables, faults)).any(axis=1)
-    assert (weights(model, found.corrections)[wrong] <= weights(model, faults)[wrong] + 1e-6).all()
+    pairs = np.column_stack(np.triu_indices(model.num_faults, 1))
+    events, truth = (
+        np.bitwise_xor.reduce(np.packbits(m.T.toarray(), axis=1, bitorder="little")[pairs], axis=1)
+        for m in (model.checks, model.observables)
+    )
+    found = Decoder(model, backend=backend).decode(events, bit_packed=True)
+    wrong = (found.observables != truth).any(axis=1)
+    assert len(pairs) > 50_000
+    assert (found.weight[wrong] <= np.log(1 / model.priors - 1)[pairs[wrong]].sum(axis=1)).all()
 
 
 def test_the_least_confident_shots_hold_the_errors(backend):

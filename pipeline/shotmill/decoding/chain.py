@@ -12,15 +12,23 @@ from shotmill.decoding import bits
 from shotmill.decoding.answers import NO_SOLUTION, Answers, Stage
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.bits import Array
+from shotmill.decoding.confidence import gap_between
 from shotmill.decoding.shot_priors import rows_of
 from shotmill.decoding.views import Views
 
 
 class Step(NamedTuple):
-    """A stage's place in a chain. A shot that is converged and this confident is settled."""
+    """A stage's place in a chain.
+
+    Attributes:
+        min_confidence: A shot that is converged and this confident is settled.
+        is_search: Whether the stage looks for the lightest solution of the whole model. Between
+            two such stages' answers the lighter stands, and each is a rival to the other.
+    """
 
     stage: Stage
     min_confidence: float
+    is_search: bool = False
 
 
 class PartlyDecoded(NamedTuple):
@@ -28,10 +36,17 @@ class PartlyDecoded(NamedTuple):
 
     answers: Answers
     unsettled: Array  # bool
+    searched: Array  # bool: the answer is a search's solution
     impossible: Array  # bool: a detector fired that no fault can fire
     events: Array  # of the unsettled shots
     priors: Array | None  # likewise, if shots bring their own
     heralds: Array | None = None  # every shot's events, which a `HeraldedChain` keeps here
+
+    @classmethod
+    def joined(cls, parts: Sequence[PartlyDecoded]) -> PartlyDecoded:
+        answers, *others = zip(*parts, strict=True)
+        arrays = (None if each[0] is None else bits.joined(each) for each in others)
+        return cls(Answers.joined(answers), *arrays)
 
     @property
     def nbytes(self) -> int:
@@ -71,19 +86,20 @@ class Chain:
             impossible = (events & self._silent).any(axis=1)
         answers = self._steps[0].stage.decode(events, None, priors)
         if len(self._steps) == 1:
-            return PartlyDecoded(answers, impossible[:0], impossible, events[:0].copy(), None)
+            none = impossible[:0]
+            return PartlyDecoded(answers, none, none, impossible, events[:0].copy(), None)
+        searched = answers.converged & self._steps[0].is_search
         unsettled = self._is_unsettled(answers, 0)
-        self._advance(answers, unsettled, events, priors, None, range(1, self._early))
+        shots = PartlyDecoded(answers, unsettled, searched, impossible, events, priors)
+        self._advance(shots, None, range(1, self._early))
         going = xp.flatnonzero(unsettled) if self._early < len(self._steps) else xp.arange(0)
-        return PartlyDecoded(answers, unsettled, impossible, events[going], rows_of(priors, going))
+        return shots._replace(events=events[going], priors=rows_of(priors, going))
 
-    def finish(self, begun: Sequence[PartlyDecoded]) -> Answers:
-        answers = Answers.joined([each.answers for each in begun])
-        unsettled, impossible, events = (bits.joined([b[i] for b in begun]) for i in (1, 2, 3))
+    def finish(self, parts: Sequence[PartlyDecoded]) -> Answers:
+        shots = PartlyDecoded.joined(parts)
+        answers, impossible = shots.answers, shots.impossible
         if later := range(self._early, len(self._steps)):
-            priors = None if begun[0].priors is None else bits.joined([b.priors for b in begun])
-            owners = self._xp.flatnonzero(unsettled)
-            self._advance(answers, unsettled, events, priors, owners, later)
+            self._advance(shots, self._xp.flatnonzero(shots.unsettled), later)
         if self._silent is not None:
             rows = self._xp.flatnonzero(impossible)
             answers.converged[rows], answers.confidence[rows] = False, 0
@@ -102,29 +118,43 @@ class Chain:
             return ~answers.converged | (answers.confidence < np.float32(least))
         return ~answers.converged
 
-    def _advance(
-        self,
-        answers: Answers,
-        unsettled: Array,
-        events: Array,
-        priors: Array | None,
-        owners: Array,
-        indices: range,
-    ) -> None:
-        """Run some steps. Row i of `events` is shot `owners[i]`, or shot i if that is None."""
-        xp = self._xp
+    def _advance(self, shots: PartlyDecoded, owners: Array | None, indices: range) -> None:
+        """Run some steps. Row i of the events is shot `owners[i]`, or shot i if that is None."""
+        xp, answers, unsettled = self._xp, shots.answers, shots.unsettled
         for index in indices:
+            step = self._steps[index]
             rows = xp.flatnonzero(unsettled if owners is None else unsettled[owners])
             if len(unsettled) and not len(rows):  # With no shots at all, every stage compiles.
                 return
-            later = self._steps[index].stage.decode(events, rows, priors)
-            shots = rows if owners is None else owners[rows]
-            unsettled[shots] = self._is_unsettled(later, index)
-            iterations = later.iterations + answers.iterations[shots]
+            later = step.stage.decode(shots.events, rows, shots.priors)
+            own = rows if owners is None else owners[rows]
+            if step.is_search:
+                self._weigh_against(later, answers, own, xp.flatnonzero(shots.searched[own]))
+            unsettled[own] = self._is_unsettled(later, index)
+            iterations = later.iterations + answers.iterations[own]
             # A solution is never given up for an answer that is none.
-            taken = (later.weight != NO_SOLUTION) | (answers.weight[shots] == NO_SOLUTION)
-            if len(better := xp.flatnonzero(taken)) < len(shots):
-                answers.overwrite(shots[better], later.take(better))
-            else:
-                answers.overwrite(shots, later)
-            answers.iterations[shots], answers.stage[shots] = iterations, index
+            taken = (later.weight != NO_SOLUTION) | (answers.weight[own] == NO_SOLUTION)
+            replaced = own
+            if len(better := xp.flatnonzero(taken)) < len(own):
+                replaced, later = own[better], later.take(better)
+            answers.overwrite(replaced, later)
+            shots.searched[replaced] = later.converged & step.is_search
+            answers.iterations[own], answers.stage[own] = iterations, index
+
+    def _weigh_against(self, later: Answers, answers: Answers, own: Array, rows: Array) -> None:
+        """Where a search has answered before, which is in `rows` of `later`, keep the lighter
+        solution. If the two differ in an observable, the confidence is at most their gap."""
+        xp, rows = self._xp, rows[later.converged[rows]]
+        if not len(rows):
+            return
+        old, weight, confidence = (
+            answers.take(own[rows]),
+            later.weight[rows],
+            later.confidence[rows],
+        )
+        differs = (old.observables != later.observables[rows]).any(axis=1)
+        gap = xp.where(differs, xp.abs(gap_between(old.weight, weight)), confidence)
+        old.confidence[...] = later.confidence[rows] = xp.minimum(confidence, gap)
+        old.iterations[...] = later.iterations[rows]
+        lighter = xp.flatnonzero(old.weight < weight)
+        later.overwrite(rows[lighter], old.take(lighter))

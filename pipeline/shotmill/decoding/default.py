@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from shotmill.decoding.confidence import vouched_for
-from shotmill.decoding.distance import rough_distance
+from shotmill.decoding.default_matchable import pairing_stage, suits_matching
 from shotmill.decoding.settings import (
     Auto,
     Cascade,
@@ -14,6 +14,7 @@ from shotmill.decoding.settings import (
     Effort,
     Ensemble,
     Lookup,
+    Matching,
     Parts,
     Relay,
     Settings,
@@ -21,14 +22,14 @@ from shotmill.decoding.settings import (
     Table,
     with_bp,
 )
-from shotmill.decoding.stages.ensemble import ensemble_views
 from shotmill.decoding.stages.parts import kinds_of_parts
 from shotmill.decoding.stages.propagation import MOST_OSD_CHECKS
 from shotmill.decoding.tabulation import PartSizes
-from shotmill.decoding.views import Views
+from shotmill.decoding.views import HIGH_DISTANCE, Views
 from shotmill.problems.model import Model
 
-_LOW_DISTANCE, _HIGH_DISTANCE = 7, 12
+_ONE_FAULT_DISTANCE, _TWO_FAULT_DISTANCE = 3, 5  # the least that correct so many faults
+_LOW_DISTANCE = 7
 _LONG_LEGS: dict[str, Any] = {"first_iterations": 40, "leg_iterations": 40}
 
 
@@ -58,43 +59,55 @@ def default_decoder(model: Model, *, effort: Effort = "normal") -> Cascade | Par
 
 
 def _stages(views: Views, effort: Effort) -> tuple[StageSettings, ...]:
-    graphs = [views.graph(view) for view in ensemble_views(views)]
-    answering = views.answering if len(graphs) == 2 else ("all",)
-    distance = min(rough_distance(views.graph(view), _HIGH_DISTANCE) for view in answering)
-    osd_order = 10 if max(graph.num_checks for graph in graphs) <= MOST_OSD_CHECKS else None
-    detectors: Detectors = "basis" if len(graphs) == 2 else "all"
+    """A lookup, then the quick stages that settle easy shots, and then those for the rest."""
+    pairing = pairing_stage(views, effort)
+    quick = [pairing] if pairing else []
+    if suits_matching(views, effort):
+        return Lookup(), *quick, Matching()
+    ensembles = _ensembles(views, effort)
+    if views.distance > _TWO_FAULT_DISTANCE:
+        return Lookup(), *(quick or _quick_bp(views, effort)), *ensembles
+    # Here three faults may be a likelier rival to two, so a doubtful pair goes on. The ensembles
+    # replace its answer only with a lighter one, but pairing would replace it with any.
+    wary = Lookup(min_confidence=6)
+    if quick and views.distance > _ONE_FAULT_DISTANCE:
+        return Lookup(max_faults=1), *quick, wary, *ensembles
+    return wary, *ensembles
 
+
+def _is_robust(views: Views) -> bool:
+    """Whether a solution that BP finds in one basis, however it is found, is seldom wrong."""
+    return views.distance == HIGH_DISTANCE and views.bases_are_whole
+
+
+def _quick_bp(views: Views, effort: Effort) -> list[Relay]:
+    if effort == "high" or views.distance < _LOW_DISTANCE:
+        return []
+    if _is_robust(views):
+        return [
+            Relay(detectors="basis", first_iterations=12, legs=0),
+            Relay(detectors="correlated", legs=3, solutions=2, min_solutions=2, **_LONG_LEGS),
+        ]
+    detectors: Detectors = "basis" if views.bases_are_whole else "all"
+    return [Relay(detectors=detectors, first_iterations=views.distance // 2, legs=0)]
+
+
+def _ensembles(views: Views, effort: Effort) -> list[Ensemble]:
+    """Each is larger than the one before, and gets the shots that it was unsure of."""
+    checks = max(views.graph(view).num_checks for view in views.in_turn)
+    osd_order = 10 if checks <= MOST_OSD_CHECKS else None
     brief = Relay(first_iterations=20, legs=2, leg_iterations=20)
     thorough = Relay(first_iterations=30, legs=5, leg_iterations=30, osd_order=osd_order)
     damped = thorough.model_copy(update={"legs": 3, "scale": 0.85})
     if effort == "high":
-        screening = [_ensemble(1, 4, 0.15, brief, patience=distance, repulsion=1.5)] * (
-            distance > _LOW_DISTANCE
-        )
-        return (
-            Lookup(),
-            *screening,
-            _ensemble(4, 4, 0.3, thorough, patience=150),
-            _ensemble(32, 8, 0.35, damped),
-        )
-
-    quick: list[StageSettings] = [
-        _ensemble(1, 4, 0.15, brief, patience=2 * distance, repulsion=1.5)
-    ]
-    if distance == _HIGH_DISTANCE and len(graphs) == 2:
-        quick = [
-            Relay(detectors="basis", first_iterations=12, legs=0),
-            Relay(detectors="correlated", legs=3, solutions=2, min_solutions=2, **_LONG_LEGS),
-            _ensemble(1, 4, 0.1, Relay(legs=8, **_LONG_LEGS), patience=180, repulsion=0.5),
-        ]
-    elif distance >= _LOW_DISTANCE:
-        quick.insert(0, Relay(detectors=detectors, first_iterations=distance // 2, legs=0))
-    return (
-        Lookup(),
-        *quick,
-        _ensemble(2, 4, 0.2, thorough, patience=180),
-        _ensemble(8, 6, 0.3, damped),
-    )
+        large = [_ensemble(4, 4, 0.3, thorough, patience=150), _ensemble(32, 8, 0.35, damped)]
+        if views.distance <= _LOW_DISTANCE:
+            return large
+        return [_ensemble(1, 4, 0.15, brief, patience=views.distance, repulsion=1.5), *large]
+    first = _ensemble(1, 4, 0.15, brief, patience=2 * views.distance, repulsion=1.5)
+    if _is_robust(views):
+        first = _ensemble(1, 4, 0.1, Relay(legs=8, **_LONG_LEGS), patience=180, repulsion=0.5)
+    return [first, _ensemble(2, 4, 0.2, thorough, patience=180), _ensemble(8, 6, 0.3, damped)]
 
 
 def _ensemble(

@@ -53,12 +53,6 @@ def hard_shot_work(settings: Settings, model: Model) -> float:
     return max(1, iterations * model.checks.nnz)
 
 
-def stage_count(settings: Settings) -> int:
-    """The most stages that a shot can reach."""
-    cascades = settings.decoders if isinstance(settings, Parts) else [settings]
-    return max(len(stages_of(each)) for each in cascades)
-
-
 def identifying_fields(settings: Settings) -> list[dict[str, Any]]:
     """The fields that are part of a point's identity, with an entry for each stage and for each
     ensemble's decoder."""

@@ -30,12 +30,13 @@ from shotmill.decoding.settings import (
 )
 from shotmill.decoding.stages.baseline import BaselineRecipe
 from shotmill.decoding.stages.baseline_code import BaselineCode, find_code
-from shotmill.decoding.stages.ensemble import EnsembleStage, ensemble_views
+from shotmill.decoding.stages.ensemble import EnsembleStage
+from shotmill.decoding.stages.lookup import LookupStage
 from shotmill.decoding.stages.matching import MatchingStage
 from shotmill.decoding.stages.pairing import PairingStage
 from shotmill.decoding.stages.parts import PartKind, PartsStage, kinds_of_parts
 from shotmill.decoding.stages.propagation import Propagation, decoded_views
-from shotmill.decoding.stages.table import LookupStage, TableStage
+from shotmill.decoding.stages.table import TableStage
 from shotmill.decoding.views import OPPOSITE, Views
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
@@ -49,6 +50,7 @@ _STAGES: dict[Any, Callable[[Any, Views, Backend, Extras], Stage]] = {
     Pairing: PairingStage,
     Matching: MatchingStage,
 }
+_SEARCHES = Lookup | Ensemble  # They look for the lightest solution of the whole model.
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,10 @@ class Recipe:
             stage = PartsStage(self.model, self.parts, backend, extras)
             return Chain([Step(stage, 0)], 1, self.views, backend)
         stages = stages_of(self.settings)
-        steps = [Step(self._stage(each, backend, extras), each.min_confidence) for each in stages]
+        steps = [
+            Step(self._stage(s, backend, extras), s.min_confidence, isinstance(s, _SEARCHES))
+            for s in stages
+        ]
         # A lookup may settle few shots, so the stage after it must not wait for a large batch.
         early = len(list(takewhile(lambda each: isinstance(each, Lookup), stages[:-1]))) + 1
         return Chain(steps, early, self.views, backend)
@@ -125,7 +130,7 @@ class Recipe:
         found = []
         for stage in stages_of(self.settings):
             if isinstance(stage, Ensemble):
-                found += [(view, stage.decoder) for view in ensemble_views(self.views)]
+                found += [(view, stage.decoder) for view in self.views.in_turn]
             elif isinstance(stage, Bp):
                 correlated = stage.detectors == "correlated"
                 found += [

@@ -253,7 +253,7 @@ class Table(_Stage):
 
 
 class Lookup(_Stage):
-    """Answers the shots that at most one fault explains. The rest are unconverged.
+    """The likeliest explanation of at most two faults. A shot that has none is unconverged.
 
     Example:
         >>> Cascade(stages=[Lookup(), Relay()]).stages[0].kind
@@ -261,6 +261,9 @@ class Lookup(_Stage):
     """
 
     kind: Annotated[Literal["lookup"], _KIND] = "lookup"
+    max_faults: Annotated[Count, Field(ge=1, le=2)] = Field(
+        default=2, description="With 1, it answers only the shots that one fault could explain."
+    )
 
 
 class Pairing(_Stage):
@@ -374,6 +377,12 @@ def stages_of(settings: Settings) -> tuple[StageSettings, ...]:
     if isinstance(settings, Parts):
         return tuple(stage for decoder in settings.decoders for stage in decoder.stages)
     return settings.stages if isinstance(settings, Cascade) else (settings,)
+
+
+def stage_count(settings: Settings) -> int:
+    """The most stages that a shot can reach."""
+    cascades = settings.decoders if isinstance(settings, Parts) else [settings]
+    return max(len(stages_of(each)) for each in cascades)
 
 
 def bp_of(settings: Settings) -> list[Bp]:

@@ -106,7 +106,7 @@ class Tabulation(NamedTuple):
         entries = np.ones(len(faults), np.uint8), members[faults], ends
         corrections = BitMatrix(entries, shape=(model.num_faults, offsets[-1]))
 
-        (places, bit), (index_places, index_bit) = set_bits(remainders), set_bits(indices)
+        (places, bit), (index_places, index_bit) = _set_bits(remainders), _set_bits(indices)
         indexing = from_entries(
             np.append(bit, 32 * (2 + owners[index_places]) + index_bit),
             detectors[np.append(places, index_places)],
@@ -115,7 +115,7 @@ class Tabulation(NamedTuple):
         return cls(indexing, offsets[:-1], corrections, log_odds)
 
 
-def set_bits(keys: Keys) -> tuple[Indices, ...]:
+def _set_bits(keys: Keys) -> tuple[Indices, ...]:
     """The place of the key and of the bit, for each set bit."""
     return np.nonzero(np.unpackbits(keys[:, None].view(np.uint8), axis=1, bitorder="little"))
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from shotmill.decoding.correlation import Links
+from shotmill.decoding.distance import rough_distance
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.moves import Moves
 from shotmill.problems.keys import ABSENT, column_keys, find_all, key_table
@@ -18,6 +19,7 @@ from shotmill.problems.model import Model
 
 View = Literal["all", "basis", "other"]
 OPPOSITE: dict[View, View] = {"basis": "other", "other": "basis"}
+HIGH_DISTANCE = 12
 
 
 class Views:
@@ -97,6 +99,18 @@ class Views:
             self.graph(view).num_variables and self._is_pure(view)[self.faults(view)].all()
             for view in OPPOSITE
         )
+
+    @property
+    def in_turn(self) -> tuple[View, ...]:
+        """The views that, decoded one after the other, give a solution of the whole model."""
+        return tuple(OPPOSITE) if self.bases_are_whole else ("all",)
+
+    @cached_property
+    def distance(self) -> int:
+        """A rough upper bound on the fewest faults that make an unseen logical error. It is
+        HIGH_DISTANCE if none were found that are fewer."""
+        views = self.answering if self.bases_are_whole else self.in_turn
+        return min(rough_distance(self.graph(view), HIGH_DISTANCE) for view in views)
 
     @cached_property
     def has_twins(self) -> bool:

@@ -16,8 +16,7 @@ import numpy as np
 from shotmill.decoding import bits
 from shotmill.decoding.answers import Answers
 from shotmill.decoding.bits import Array
-from shotmill.decoding.description import stage_count
-from shotmill.decoding.settings import MAX_CONFIDENCE, MAX_ITERATIONS, Settings
+from shotmill.decoding.settings import MAX_CONFIDENCE, MAX_ITERATIONS, Settings, stage_count
 
 # The least iteration count of each bin: every count up to 16, then four bins to a doubling.
 ITERATION_BINS = np.concatenate(

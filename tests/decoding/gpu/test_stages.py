@@ -11,6 +11,7 @@ from support import assert_same_answers, built_in, matrix_shots, ragged_model
 pytestmark = pytest.mark.gpu
 
 BRIEF = Relay(first_iterations=8, legs=2, leg_iterations=6, osd_order=0)
+DEFAULT = Auto(precision="float32")
 
 
 def side_by_side():
@@ -29,8 +30,12 @@ CASES = {
     "ensemble": (lambda: built_in("bb72", 0.008, rounds=2), Ensemble(members=5, decoder=BRIEF)),
     "ensemble, one basis": (ragged_model, Ensemble(members=3, steps=3, decoder=BRIEF)),
     "lookup": (lambda: built_in("bb72", 0.0005, rounds=2), Cascade(stages=[Lookup(), BRIEF])),
+    "lookup of one fault": (ragged_model, Cascade(stages=[Lookup(max_faults=1), BRIEF])),
+    "default, distance 3": (lambda: built_in("color", 0.004, distance=3, rounds=9), DEFAULT),
+    "default, distance 5": (lambda: built_in("surface", 0.003, distance=5), DEFAULT),
+    "default, matching": (lambda: built_in("surface", 0.005, distance=5, rounds=60), DEFAULT),
     "table": (lambda: built_in("surface", 0.03, distance=3, rounds=2), Table()),
-    "parts": (side_by_side, Auto(precision="float32")),
+    "parts": (side_by_side, DEFAULT),
     "many observables": (many_observables, MinSum(max_iterations=4, osd_order=0)),
 }
 

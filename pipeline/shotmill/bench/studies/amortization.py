@@ -52,11 +52,11 @@ def _setup(recipe: Recipe, pool: Any, backend: BackendName, mode: str, shots: in
 
         phase("allocation", lambda: device.xp.empty(device.workspace_bytes, np.uint8))
         first = phase("copies", lambda: device.xp.asarray(events[:1]))
-        answers = phase("kernel", lambda: chain.decode(first).observables)
+        answers = phase("kernel", lambda: chain.decode(first))
         iterations = phase("copies", lambda: device.to_host(answers.iterations)).sum()
 
         for rows in [events[1:]] if mode == "batched" else events[1:, None]:
-            answers = chain.decode(device.xp.asarray(rows)).observables
+            answers = chain.decode(device.xp.asarray(rows))
             iterations += device.to_host(answers.iterations).sum()
         return int(iterations)
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from shotmill.decoding.answers import NO_SOLUTION
 from shotmill.decoding.bit_map import PackedColumns
 from shotmill.decoding.correlation import Links
+from shotmill.decoding.cpu.lookup import look_up as look_up
 from shotmill.decoding.cpu.propagate import mix
 from shotmill.decoding.moves import SWEEP_STEP, Moves
 from shotmill.decoding.shot_priors import Groups

@@ -40,12 +40,7 @@ from shotmill.decoding.stages.propagation import (
     GraphDecoder,
     PriorMaker,
 )
-from shotmill.decoding.views import OPPOSITE, View, Views
-
-
-def ensemble_views(views: Views) -> tuple[View, ...]:
-    """The views that a member decodes in turn. Its last step is on the first of them."""
-    return tuple(OPPOSITE) if views.bases_are_whole else ("all",)
+from shotmill.decoding.views import Views
 
 
 class Solutions:
@@ -97,7 +92,7 @@ class EnsembleStage:
         self._num_observables, precision = model.num_observables, cast(Precision, bp.precision)
         # One fault stands for each variable of a basis, but the likelier twin varies with the shot.
         by_basis = by_basis and not (extras.priors and views.has_twins)
-        own = ensemble_views(views) if by_basis else ("all",)
+        own = views.in_turn if by_basis else ("all",)
         self._views = views
         graphs = [views.graph(view) for view in own]
         self._widths = [bits.word_count(graph.num_variables) for graph in graphs]
@@ -170,7 +165,6 @@ class EnsembleStage:
                 self._backend.for_rows("improve", len(rows), moves, whole, totals)
                 solutions.offer(moves, whole, totals)
             del priors, answers  # The next step reuses their memory.
-        apart = solutions.totals[:, 0].reshape(members, count).copy()
         solutions.combine(moves, members)
 
         weight, rival = solutions.totals[:count, 0].copy(), solutions.totals[:count, 1]
@@ -183,9 +177,7 @@ class EnsembleStage:
             iterations=total,
             corrections=corrections if self._extras.corrections else corrections[:, :0].copy(),
             weight=weight,
-            confidence=ensemble_confidence(
-                weight, rival, apart, total, members * self._settings.steps
-            ),
+            confidence=ensemble_confidence(weight, rival, total, members * self._settings.steps),
         )
         if shot_priors is not None:
             impossible = (corrections & bits.pack(shot_priors == 0)).any(axis=1)
