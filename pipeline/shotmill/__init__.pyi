@@ -2,6 +2,7 @@ from .analysis.curves import combine_bases as combine_bases
 from .analysis.dataset import load as load
 from .analysis.dataset import to_grid as to_grid
 from .analysis.discards import discard_curve as discard_curve
+from .analysis.exporting import export as export
 from .analysis.labels import fill_labels as fill_labels
 from .analysis.merging import merge as merge
 from .analysis.merging import pool_seeds as pool_seeds
@@ -11,6 +12,9 @@ from .analysis.plots.sweeps import plot_iterations as plot_iterations
 from .analysis.plots.sweeps import plot_rates as plot_rates
 from .analysis.plots.sweeps import plot_speed as plot_speed
 from .analysis.rates import error_rates as error_rates
+from .analysis.replay import Replay as Replay
+from .analysis.replay import replay as replay
+from .analysis.tables import table as table
 from .analysis.thresholds import pseudo_thresholds as pseudo_thresholds
 from .analysis.thresholds import suppression_factors as suppression_factors
 from .analysis.thresholds import thresholds as thresholds
@@ -47,8 +51,6 @@ from .problems.sources import Matrices as Matrices
 from .sampling.for_sinter import SinterDecoder as SinterDecoder
 from .sampling.for_sinter import SinterSampler as SinterSampler
 from .sampling.for_sinter import sinter_decoders as sinter_decoders
-from .sampling.replay import Replay as Replay
-from .sampling.replay import replay as replay
 from .store.repair import repair as repair
 from .sweep.run import collect as collect
 from .sweep.search import Tuned as Tuned

@@ -10,56 +10,12 @@ import pytest
 import xarray as xr
 import zarr
 
+from growing import at_every_step, files_of, grow, shots_of_whole
 from shotmill import ShotmillError, load
 from shotmill.problems.problem import problem_from_json
 from shotmill.store import storage
-from shotmill.store.sweeps import Contents, writing
+from shotmill.store.sweeps import SAVED_MODEL, Contents, writing
 from support import ROOT
-
-COUNTERS = ["shots", "errors", "unconverged", "iterations", "microseconds"]
-
-
-def grow(path, points, observables=1):
-    """Adds points and counters, and gives every counter of every point the value `points`."""
-    counters = [*COUNTERS, *(f"observable_errors[{i}]" for i in range(observables))]
-    with writing(path) as store:
-        store.declare([{"id": str(i), "problem": f"p{i}", "p": i} for i in range(points)], counters)
-        store.commit({str(i): dict.fromkeys(counters, points) for i in range(points)})
-        store.runs.append({"points": points})
-        store.save_runs()
-
-
-def shots_of_whole(contents):
-    """Checks that each point has its own labels, and counts from a single commit."""
-    assert contents.labels["problem"] == [f"p{i}" for i in range(len(contents.rows))]
-    for row in contents.counts:
-        assert set(row.tolist()) <= {row[0], 0}
-        assert (row[: len(COUNTERS)] == row[0]).all()
-    return contents.counts[:, 0].tolist()
-
-
-def at_every_step(monkeypatch, action, look):
-    """Calls `look` before each rename and deletion, when the files are as a kill leaves them."""
-
-    def stepping(change):
-        def step(path, *arguments, **options):
-            if path.exists() and not busy:
-                busy.append(path)
-                look()
-                busy.clear()
-            return change(path, *arguments, **options)
-
-        return step
-
-    busy = []
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", stepping(Path.replace))
-        patch.setattr(Path, "unlink", stepping(Path.unlink))
-        action()
-
-
-def files_of(folder):
-    return {str(f.relative_to(folder)): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
 
 
 def test_a_store_is_whole_at_every_step_of_growing(tmp_path, monkeypatch):
@@ -225,3 +181,42 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "zarr.json").write_text(json.dumps({"attributes": {"shotmill_format": 3}}))
     with pytest.raises(ShotmillError, match="Upgrade shotmill"):
         load(tmp_path)
+
+
+def test_a_store_is_whole_at_every_step_of_dropping_points(tmp_path, monkeypatch):
+    def facts(path):
+        contents = Contents(path)
+        assert contents.counts[:, 0].tolist() == contents.labels["p"]
+        return tuple(contents.rows)
+
+    def drop(path, identities):
+        with writing(path) as writer:
+            writer.drop(identities)
+
+    def look():
+        state = facts(store)
+        if next(steps) % 40 == 0 or state not in states:
+            assert tuple(xr.open_zarr(store).id.values) == state
+            killed.append(shutil.copytree(store, tmp_path / f"killed-{len(killed)}"))
+        states.add(state)
+
+    store, steps, states, killed = tmp_path / "a.zarr", itertools.count(), set(), []
+    with writing(store) as writer:
+        points = [{"id": str(i), "p": i, SAVED_MODEL: bytes([i // 2])} for i in range(20)]
+        writer.declare(points, ["shots"])
+        writer.commit({str(i): {"shots": i} for i in range(20)})
+    unwanted = {"0", "1", "2", "7", "19"}
+    at_every_step(monkeypatch, lambda: drop(store, unwanted), look)
+    every = tuple(map(str, range(20)))
+    assert states == {every, tuple(each for each in every if each not in unwanted)}
+    assert len(list(store.glob("extras/models/*"))) == 9
+    assert not list(store.glob("*/c.*"))
+    for path in killed:
+        drop(path, unwanted)
+        assert facts(path) == facts(store)
+        assert files_of(path).items() >= files_of(store).items()
+    drop(store, {"3"})
+    assert len(facts(store)) == 14
+    drop(store, set(every))
+    grow(store, 2)
+    assert shots_of_whole(Contents(store)) == [2, 2]

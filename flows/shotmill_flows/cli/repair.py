@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from shotmill.errors import ShotmillError, printable
+from shotmill.store.paths import Readable
 from shotmill_flows.cli.options import output
 
 app = typer.Typer()
@@ -18,17 +19,17 @@ def repair(
     out: Annotated[str, typer.Option(metavar="NEW", help="The new store to make.")],
 ) -> None:
     """Copy the undamaged points or curves of a store to a new one, and say what was lost."""
-    from shotmill.store.storage import store_path
+    from shotmill.store.locations import open_store
     from shotmill.store.sweeps import holds_study
 
-    is_study = False
+    path, is_study = open_store(store), False
     with suppress(ShotmillError):  # A sweep's store can be repaired even without its root.
-        is_study = holds_study(store_path(store))
-    for line in (_repair_study if is_study else _repair_sweep)(store, out):
+        is_study = holds_study(path)
+    for line in (_repair_study if is_study else _repair_sweep)(path, out):
         output().out(printable(line))
 
 
-def _repair_sweep(store: str, out: str) -> Iterator[str]:
+def _repair_sweep(store: Readable, out: str) -> Iterator[str]:
     from shotmill.store.repair import repair
 
     found = repair(store, out)
@@ -43,7 +44,7 @@ def _repair_sweep(store: str, out: str) -> Iterator[str]:
         yield "Run the sweep into the new store to make up what is missing."
 
 
-def _repair_study(store: str, out: str) -> Iterator[str]:
+def _repair_study(store: Readable, out: str) -> Iterator[str]:
     from shotmill.store.storage import DAMAGED
     from shotmill.store.studies import repair_study
 
@@ -52,5 +53,5 @@ def _repair_study(store: str, out: str) -> Iterator[str]:
     yield f"Kept every curve that has no damaged file in {out}."
 
 
-def _damage_lines(store: str, damage: list[str]) -> list[str]:
+def _damage_lines(store: Readable, damage: list[str]) -> list[str]:
     return [f"Damaged: {each}" for each in damage] or [f"No damage was found in {store}."]

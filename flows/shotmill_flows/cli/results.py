@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
 import typer
 
 from shotmill.errors import ShotmillError, printable
-from shotmill.formats.text_files import user_path
 from shotmill_flows.cli.options import output
 
 if TYPE_CHECKING:
@@ -17,7 +16,11 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Sources = Annotated[
-    list[str], typer.Argument(metavar="STORE...", help="Stores or sinter CSVs, which are merged.")
+    list[str],
+    typer.Argument(
+        metavar="STORE...",
+        help="Stores, their zips or URLs, or exported files. Several are merged.",
+    ),
 ]
 Per = Annotated[
     Literal["shot", "round", "qubit", "qubit-round"] | None,
@@ -63,11 +66,11 @@ def show(
     from shotmill.analysis.labels import current_points
     from shotmill_flows.cli import tables
 
-    dataset, console = _read(stores, where, fill), output()
+    dataset, console = read_results(stores, where, fill), output()
     options = _given(per=per, combine_bases=combine_bases)
     if "case" in dataset.dims:
         if csv:
-            raise ShotmillError(f"{stores[0]} holds a study, and sinter's CSV is for sweeps")
+            raise ShotmillError("sinter's CSV is for sweeps. For a study, use `shotmill export`.")
         _refuse(options | _given(superseded=superseded), "a study")
         console.print(tables.study_table(dataset))
         _print_lines(dataset.attrs.get("findings", ()))
@@ -119,7 +122,7 @@ def plot(
     from shotmill.analysis.plots.figures import check_figure_path
 
     check_figure_path(out)
-    dataset = _read(stores, where, fill)
+    dataset = read_results(stores, where, fill)
     options = _given(
         x=x, per=per, combine_bases=combine_bases, break_even=break_even, cumulative=cumulative
     )
@@ -160,7 +163,7 @@ def threshold(
         "suppression": thresholds.suppression_factors,
     }[kind]
     options = _given(per=per, combine_bases=combine_bases, confidence=confidence, seed=seed)
-    estimates = estimate(_read(stores, where, fill), **options)
+    estimates = estimate(read_results(stores, where, fill), **options)
     print_table(output(), estimates_table(estimates))
     _print_lines(estimates.notes)
 
@@ -170,17 +173,20 @@ def print_results(store: str) -> None:
     show([store])
 
 
-def _read(stores: list[str], where: list[str] | None, fill: list[str] | None) -> "xr.Dataset":
+def read_results(
+    stores: list[str], where: list[str] | None, fill: list[str] | None
+) -> "xr.Dataset":
     """Load, merge, label and select results. A study's history gives its latest run."""
     from shotmill.analysis.dataset import load
     from shotmill.analysis.labels import fill_labels, select
     from shotmill.analysis.merging import merge
+    from shotmill.store.locations import open_store
     from shotmill.store.schema import HISTORY_KEY
     from shotmill.store.studies import runs_in_history
 
-    dataset = load(stores[0]) if len(stores) == 1 else merge(*stores)
+    dataset = load(path := open_store(stores[0])) if len(stores) == 1 else merge(*stores)
     if HISTORY_KEY in dataset.attrs:
-        dataset = load(runs_in_history(user_path(stores[0]))[-1])
+        dataset = load(runs_in_history(path)[-1])
     if "case" in dataset.dims:
         _refuse(_given(where=where, fill=fill), "a study")
     if fill:

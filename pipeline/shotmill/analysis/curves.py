@@ -21,6 +21,7 @@ from shotmill.analysis.labels import (
     with_labels,
 )
 from shotmill.analysis.merging import pool_seeds
+from shotmill.analysis.point_index import preferring_current, with_indexed_labels
 from shotmill.analysis.rates import (
     Floats,
     Per,
@@ -55,7 +56,8 @@ def combine_bases(dataset: xr.Dataset, *, per: Per = "shot") -> xr.Dataset:
     """
     rates = Rates(dataset, per, combine_bases=True)
     variables = rate_variables(rates.interval, "point", per)
-    return with_labels(xr.Dataset(variables, attrs={"notes": rates.notes}), rates.labels)
+    combined = xr.Dataset(variables, attrs={"notes": rates.notes})
+    return preferring_current(with_labels(combined, rates.labels))
 
 
 class Rates:
@@ -71,7 +73,7 @@ class Rates:
     """
 
     def __init__(self, dataset: xr.Dataset, per: Per, *, combine_bases: bool = False) -> None:
-        current, self.notes = current_points(dataset)
+        current, self.notes = current_points(with_indexed_labels(dataset))
         pooled = pool_seeds(current)
         order = np.lexsort((pooled.p.values, pooled.distance.values))
         self.counts = pooled.isel(point=order[kept_shots(pooled)[order] > 0])

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from numpy.typing import NDArray
 from shotmill.analysis.labels import with_labels
 from shotmill.analysis.point_index import preferring_current
 from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES
+from shotmill.analysis.saved import Runs, read_saved, saved_engine
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
 from shotmill.sampling.counters import Variable
 from shotmill.store import schema
+from shotmill.store.locations import Source, open_store
 from shotmill.store.schema import Label
 from shotmill.store.snapshot import MODELS
-from shotmill.store.storage import store_path
 from shotmill.store.studies import load_study
 from shotmill.store.sweeps import Contents, holds_study
 
@@ -29,18 +31,21 @@ Counters = Mapping[str, NDArray[np.int64]]
 _TAKEN_NAMES = {
     *(label.name for label in schema.LABELS),
     *(name for variable in schema.VARIABLES for name in (variable.name, variable.dimension)),
-    *("point", "seconds", *RATE_NAMES),
+    *("point", "seconds", "rate_unit", *RATE_NAMES),
     *("curve", "case", "smaller_code", "smaller_distance", *ESTIMATE_NAMES),
     *("min_confidence", "discarded_share", "kept_shots", "kept_errors"),
     *("indexers", "method", "tolerance", "drop"),  # the options of `.sel`
 }
 
 
-def load(path: FilePath) -> xr.Dataset:
-    """Read a sweep's store, which may still be being written, or a CSV in sinter's format.
+def load(path: Source) -> xr.Dataset:
+    """Read a store, which may still be being written, or a file of results.
+
+    `path` is a store's folder, its zip, its s3:// URL, or its URL on the results page. Or it is a
+    CSV in sinter's format, or a sweep's dataset that was saved as netCDF or Zarr.
 
     The dataset has a row for each `point`. Its labels share one index, so `.sel` takes several
-    at once, as in `ds.sel(code="bb144", decoder="relay-5")`. `attrs["runs"]` holds the spec,
+    at once, as in `ds.sel(code="bb144", p=[0.001, 0.002])`. `attrs["runs"]` holds the spec,
     versions and devices of every run that wrote to the store.
 
     A point that a later one replaced is kept, with `superseded` true, and `.sel` passes over it.
@@ -54,8 +59,10 @@ def load(path: FilePath) -> xr.Dataset:
         >>> point.errors.item(), point.shots.item(), point.superseded.item()
         (1003, 307200, False)
     """
-    path = store_path(path)
-    if path.exists() and not path.is_dir():
+    path = open_store(path)
+    if isinstance(path, Path) and (engine := saved_engine(path)):
+        return _load_saved(path, engine)
+    if isinstance(path, Path) and path.exists() and not path.is_dir():
         return _load_csv(path)
     if holds_study(path):
         return load_study(path)
@@ -81,7 +88,7 @@ def to_grid(dataset: xr.Dataset, *dimensions: str) -> xr.Dataset:
     if "superseded" not in dimensions and "superseded" in dataset.coords:
         old = dataset.superseded.values == 1
         dataset = dataset.isel(point=~old) if old.any() and not old.all() else dataset
-    labels = [name for name in dataset.xindexes.get_all_coords("point") if name != "point"]
+    labels = list(dataset.indexes["point"].names)
     if not dimensions or set(dimensions) - set(labels):
         raise ShotmillError(f"a grid needs labels from {labels}, not {list(dimensions)}")
     table = pd.DataFrame({name: dataset[name].values for name in labels})
@@ -108,22 +115,44 @@ def _load_csv(path: FilePath) -> xr.Dataset:
     return _assemble(labels, counters, [])
 
 
+def _load_saved(path: Path, engine: str) -> xr.Dataset:
+    """Saving loses the index, and the difference between missing text and empty text."""
+    bare, labels = read_saved(path, engine)
+    columns = labels.reindex(columns=[label.name for label in schema.LABELS]).astype(object)
+    stored = columns.where(columns.notna(), None).to_dict("list")
+    stored["seed"] = [None if seed in (None, "nan") else int(seed) for seed in stored["seed"]]
+    others = labels.drop(columns=list(stored), errors="ignore")
+    return _labelled(bare, stored, dict(others.mask(others.eq("nan")).items()))
+
+
 def _assemble(
     labels: Mapping[str, Sequence[Any]], counters: Counters, runs: list[dict[str, Any]]
 ) -> xr.Dataset:
     points = len(labels["id"])
     dataset = xr.Dataset(
         {variable.name: _variable(variable, counters, points) for variable in schema.VARIABLES},
-        attrs={schema.FORMAT_KEY: schema.FORMAT, "runs": runs},
+        attrs={"runs": Runs(runs)},
     )
     failed = dataset[schema.FAILED_SHOTS.name]
     failed.values[failed.failure.values >= dataset.errors.values[:, None]] = -1
+    limits = np.array(schema.LIMITS, object)[dataset.ended_by.values]
+    dataset["ended_by"] = dataset.ended_by.copy(data=limits)
     dataset["seconds"] = (dataset.microseconds / 1e6).assign_attrs(dataset.microseconds.attrs)
+    return _labelled(dataset.drop_vars("microseconds"), labels, {})
 
-    columns = {label.name: _column(label, labels[label.name]) for label in schema.LABELS}
-    columns["superseded"] = np.array([flag == 1 for flag in labels["superseded"]], np.bool_)
-    columns |= _metadata_labels(labels["metadata"])
-    return preferring_current(with_labels(dataset.drop_vars("microseconds"), pd.DataFrame(columns)))
+
+def _labelled(
+    bare: xr.Dataset, stored: Mapping[str, Sequence[Any]], others: Mapping[str, Any]
+) -> xr.Dataset:
+    """`stored` has the labels as a store holds them. `others` fill in what `metadata` lacks."""
+    columns = {label.name: _column(label, stored[label.name]) for label in schema.LABELS}
+    columns["superseded"] = np.array([flag == 1 for flag in stored["superseded"]], np.bool_)
+    columns |= _metadata_labels(stored["metadata"])
+    for name, values in others.items():
+        known = pd.Series(columns.get(name, values))
+        filled = known.combine_first(values) if known.count() < values.count() else known
+        columns[name] = filled.to_numpy()
+    return preferring_current(with_labels(bare, pd.DataFrame(columns)))
 
 
 def _variable(variable: Variable, counters: Counters, points: int) -> xr.DataArray:
@@ -146,7 +175,9 @@ def _column(label: Label, stored: Sequence[Any]) -> NDArray[Any]:
     """A label in its natural type, with NaN wherever it is missing."""
     if label.dtype is str:
         read = _number_or_text if label.kind == "number or text" else str
-        return np.array([read(text) if text else np.nan for text in stored], object)
+        return np.array(
+            [read(text) if text not in (None, "") else np.nan for text in stored], object
+        )
     if label.kind == "seed" and None in stored:  # a float would round a large one
         return np.array([np.nan if seed is None else seed for seed in stored], object)
     values = np.array(stored, label.dtype)

@@ -17,13 +17,16 @@ from shotmill.analysis.labels import (
     with_labels,
 )
 from shotmill.analysis.point_index import preferring_current
+from shotmill.analysis.saved import Runs
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.text_files import FilePath
 from shotmill.sampling.counters import CONFIDENCE_ERRORS, CONFIDENCE_SHOTS
 from shotmill.store import schema
+from shotmill.store.paths import shown
 from shotmill.store.superseding import slots
 
 _FAILED = schema.FAILED_SHOTS.name
+_ENDED_BY = schema.ENDED_BY.name
 _COUNTS = [*(variable.name for variable in schema.VARIABLES), "seconds"]
 
 
@@ -46,12 +49,12 @@ def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
     parts, tables, runs = [], [], []
     for number, source in enumerate(sources, 1):
         dataset = source if isinstance(source, xr.Dataset) else load(source)
-        with located(f"dataset {number}" if dataset is source else source):
+        with located(f"dataset {number}" if isinstance(source, xr.Dataset) else shown(source)):
             bare, labels = split_labels(dataset)
         parts.append(_counts(bare))
         tables.append(labels)
         runs += [run for run in dataset.attrs.get("runs", ()) if run not in runs]
-    fill = {name: -1 if name == _FAILED else 0 for name in _COUNTS}
+    fill = {**dict.fromkeys(_COUNTS, 0), _FAILED: -1, _ENDED_BY: ""}
     bare = xr.concat(parts, "point", data_vars="all", join="outer", fill_value=fill)
     labels = pd.concat(tables, ignore_index=True)
 
@@ -70,7 +73,7 @@ def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
         fullest = fullest_first[first_rows(points[fullest_first])]
         merged.update(bare[[CONFIDENCE_SHOTS.name, CONFIDENCE_ERRORS.name]].isel(point=fullest))
     merged = with_labels(merged, labels.iloc[kept])
-    return preferring_current(merged).assign_attrs(runs=runs)
+    return preferring_current(merged).assign_attrs(runs=Runs(runs))
 
 
 def _superseded(labels: pd.DataFrame, origins: NDArray[Any], changed: NDArray[Any]) -> Any:
@@ -103,8 +106,8 @@ def _superseded(labels: pd.DataFrame, origins: NDArray[Any], changed: NDArray[An
 def pool_seeds(dataset: xr.Dataset) -> xr.Dataset:
     """Add up the points that differ only in their seed, whose shots are independent.
 
-    A pooled point has no `seed` and no `failed_shots`, and is never pooled again. Superseded
-    points are never added to current ones.
+    A pooled point has no `seed` and no `failed_shots`, and is never pooled again. It has an
+    `ended_by` if its parts agree on that. Superseded points are never added to current ones.
 
     Example:
         >>> import shotmill
@@ -132,6 +135,9 @@ def pool_seeds(dataset: xr.Dataset) -> xr.Dataset:
     for name, counts in pooled.items():
         if name == _FAILED:
             counts.values[several] = -1
+        elif name == _ENDED_BY:
+            endings = bare[name].values
+            counts.values[pools[endings != endings[first][pools]]] = ""
         else:
             counts.values[:] = 0
             np.add.at(counts.values, pools, bare[name].values)

@@ -23,16 +23,22 @@ _LABELS = {label.name: label for label in schema.LABELS}
 _OWN_LABELS = [
     name for name in BOOKKEEPING if name not in ("id", "request", "source", "model_file")
 ]
+_ENDED_BY = schema.ENDED_BY.name
 _COUNTS = ("shots", "errors", "discards")
 _CUSTOM_COUNTS = (UNCONVERGED.name, ITERATIONS.name)
 
 
 def csv_lines(dataset: xr.Dataset) -> Iterator[str]:
-    """The header, then a line for each point. A point's id is its `strong_id`."""
+    """The header, then a line for each point."""
+    return format_rows(sinter_rows(dataset))
+
+
+def sinter_rows(dataset: xr.Dataset) -> Iterator[sinter.TaskStats]:
+    """A row for each point. A point's id is its `strong_id`."""
     bare, labels = split_labels(dataset)
     points = labels[list(_LABELS)].convert_dtypes().to_dict("records")
     totals = bare[[*_COUNTS, *_CUSTOM_COUNTS]].to_dataframe().astype(int).to_dict("records")
-    return format_rows(map(_row, points, totals, bare.seconds.values.tolist()))
+    return map(_row, points, totals, bare.seconds.values.tolist(), bare[_ENDED_BY].values)
 
 
 def read_csv(path: FilePath) -> tuple[list[Values], list[Values]]:
@@ -41,13 +47,14 @@ def read_csv(path: FilePath) -> tuple[list[Values], list[Values]]:
     return [*map(_labels, rows)], [*map(_counters, rows)]
 
 
-def _row(labels: Values, counts: Values, seconds: float) -> sinter.TaskStats:
+def _row(labels: Values, counts: Values, seconds: float, ended_by: str) -> sinter.TaskStats:
     labels["superseded"] = labels["superseded"] or None  # only a superseded point has the key
     decoder = labels["decoder"] or ""
     if printable(decoder) == decoder:  # otherwise the metadata keeps the exact name
         del labels["decoder"]
     custom = Counter({name: counts.pop(name) for name in _CUSTOM_COUNTS})
     metadata = _json_metadata({name: value for name, value in labels.items() if pd.notna(value)})
+    metadata[OWN_KEY] |= {_ENDED_BY: ended_by} if ended_by else {}
     return sinter.TaskStats(
         labels["id"], decoder, metadata, seconds=seconds, custom_counts=+custom, **counts
     )
@@ -98,4 +105,6 @@ def _can_hold(label: schema.Label, value: Any) -> bool:
 def _counters(row: sinter.TaskStats) -> Values:
     counts = {name: getattr(row, name) for name in _COUNTS}
     counts |= {name: row.custom_counts[name] for name in _CUSTOM_COUNTS}
+    ended_by = row.json_metadata[OWN_KEY].get(_ENDED_BY) if is_own_row(row) else ""
+    counts[_ENDED_BY] = schema.LIMITS.index(ended_by) if ended_by in schema.LIMITS else 0
     return counts | {schema.MICROSECONDS.name: round(row.seconds * 1e6)}

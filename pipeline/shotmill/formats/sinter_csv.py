@@ -13,14 +13,19 @@ from shotmill.formats.text_files import FilePath, parse_file
 OWN_KEY = "shotmill"  # in json_metadata. Only the rows that shotmill writes have it.
 
 # A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
-_FORMULA = r"(?='*[=+\-@\t\r])"
+_FORMULA = r"(?=[' ]*[=+\-@\t\r])"
 
 
 def format_rows(rows: Iterable[sinter.TaskStats]) -> Iterator[str]:
     """The header and a line for each row, with nothing that a terminal or a spreadsheet acts on."""
     yield sinter.CSV_HEADER
     for row in rows:
-        yield _with_names(row, lambda x: re.sub(f"^{_FORMULA}", "'", printable(x))).to_csv_line()
+        yield _with_names(row, cell_text).to_csv_line()
+
+
+def cell_text(text: str) -> str:
+    """Users' text, in a form that neither a terminal nor a spreadsheet acts on."""
+    return re.sub(f"^{_FORMULA}", "'", printable(text))
 
 
 def read_rows(path: FilePath) -> list[sinter.TaskStats]:

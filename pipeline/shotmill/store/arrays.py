@@ -5,13 +5,13 @@ which is damaged. So it encodes chunks itself, with the codecs that the metadata
 """
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numcodecs import VLenUTF8  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
+from shotmill.store.paths import Readable
 from shotmill.store.storage import (
     COMPRESSORS,
     Metadata,
@@ -58,6 +58,10 @@ def separator(array: Metadata) -> str:
     return str(array["chunk_key_encoding"]["configuration"]["separator"])
 
 
+def other_separator(array: Metadata) -> str:
+    return "/" if separator(array) == "." else "."
+
+
 def with_separator(array: Metadata, separator: str) -> Metadata:
     encoding = {"name": "default", "configuration": {"separator": separator}}
     return array | {"chunk_key_encoding": encoding}
@@ -93,7 +97,7 @@ def encode_chunks(array: Metadata, values: Any) -> Iterator[tuple[str, bytes]]:
         yield key, encode_chunk(array, typed, place)
 
 
-def read_chunk(array: Metadata, file: Path, place: Place) -> NDArray[Any]:
+def read_chunk(array: Metadata, file: Readable, place: Place) -> NDArray[Any]:
     """The values in a chunk's `region`. A damaged file raises `DamagedStoreError`."""
     content, dtype = read_compressed(file, checked=is_checked(array)), _DTYPES[array["data_type"]]
     try:

@@ -24,6 +24,7 @@ from shotmill.decoding.settings import Auto, settings_from_json
 from shotmill.problems.noise import added_noise_name
 from shotmill.problems.problem import problem_from_json
 from shotmill.store import arrays, schema
+from shotmill.store.paths import Readable, matching
 from shotmill.store.snapshot import COUNTER, COUNTS, Chunk, Damage, Snapshot
 from shotmill.store.storage import (
     METADATA_FILE,
@@ -45,7 +46,7 @@ _IRREPLACEABLE = ("id", "model", "settings", "source", "seed", "kind", COUNTS, C
 _ZARR_DRAFT = re.compile(r"(zarr|\d+)\.[0-9a-f]{32}\.partial")
 
 
-def read_snapshot(path: Path, root: Metadata) -> Snapshot:
+def read_snapshot(path: Readable, root: Metadata) -> Snapshot:
     """Read a store of any format, with every label that today's schema has."""
     if has_checksums(root):
         snapshot = Snapshot(path, root)
@@ -60,13 +61,13 @@ def read_snapshot(path: Path, root: Metadata) -> Snapshot:
     return snapshot
 
 
-def root_from_arrays(path: Path) -> Metadata:
+def root_from_arrays(path: Readable) -> Metadata:
     """A root to stand in for a damaged one that has no backup. It has no record of the runs."""
     listing = {}
-    for file in path.glob(f"[!.]*/{METADATA_FILE}"):
+    for folder in matching(path, "[!.]*"):
         with suppress(DamagedStoreError):
-            if (array := read_metadata(file))["node_type"] == "array":
-                listing[file.parent.name] = array
+            if (array := read_metadata(folder / METADATA_FILE))["node_type"] == "array":
+                listing[folder.name] = array
     if not {COUNTS, COUNTER, "id"} <= listing.keys():
         raise damaged(path / METADATA_FILE, "is unreadable, and too little is left to rebuild it")
     root = group_metadata({"runs": []}, listing)
@@ -100,14 +101,14 @@ def remove_old_drafts(path: Path, names: list[str]) -> None:
             file.unlink()
 
 
-def upgraded_study_attributes(path: Path, attributes: dict[str, Any]) -> dict[str, Any]:
+def upgraded_study_attributes(path: Readable, attributes: dict[str, Any]) -> dict[str, Any]:
     """The root attributes of a study's store or history, as they would be written today."""
     if attributes[schema.FORMAT_KEY] != 1:
         return attributes
-    numbers = [int(each.name[-5:]) for each in path.glob("curve-" + "[0-9]" * 5)]
+    numbers = [int(each.name[-5:]) for each in matching(path, "curve-" + "[0-9]" * 5)]
     return attributes | {
         "curves": max(numbers, default=-1) + 1,  # so that a gap in the numbers is noticed
-        "earlier_runs": sorted(each.name for each in path.glob("run-*Z")),
+        "earlier_runs": [each.name for each in matching(path, "run-*Z")],
         "finished": "findings" in attributes,
     }
 

@@ -3,7 +3,6 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,9 @@ import numpy as np
 from shotmill.errors import ShotmillError
 from shotmill.formats.atomic import atomic_folder
 from shotmill.formats.text_files import FilePath
-from shotmill.store import migration, storage
+from shotmill.store import arrays, migration, storage
+from shotmill.store.locations import Source, open_store
+from shotmill.store.paths import Readable
 from shotmill.store.snapshot import BACKUP, COUNTER, COUNTS, Damage, Snapshot, read_model_file
 from shotmill.store.storage import DamagedStoreError
 from shotmill.store.sweeps import holds_study, resembles_sweep, writing
@@ -36,13 +37,13 @@ class Repair:
     lost_runs: bool
 
 
-def repair(path: FilePath, out: FilePath) -> Repair:
+def repair(path: Source, out: FilePath) -> Repair:
     """Copy the undamaged points of a sweep's store to a new store. The old one is only read.
 
     Running the sweep into the new store then decodes the lost points again, with the same counts.
 
     Args:
-        path: The damaged store.
+        path: The damaged store, wherever `load` can read it.
         out: Where to make the new one. Nothing may be there yet.
 
     Example:
@@ -56,14 +57,13 @@ def repair(path: FilePath, out: FilePath) -> Repair:
         >>> found.damage, found.kept, found.lost
         (['old.zarr/p/c.0 is missing'], 1, [])
     """
-    path, out = storage.store_path(path), storage.store_path(out)
-    if out.resolve().is_relative_to(path.resolve()) or not storage.is_vacant(out):
-        raise ShotmillError(f"{out} must be a new folder outside {path}. Choose another.")
+    path = open_store(path)
+    out = storage.new_folder_outside(path, out)
     backup: dict[str, Any] = {"values": {}}
     with suppress(DamagedStoreError):
         backup = json.loads(storage.read_compressed(path / BACKUP))
     snapshot, lost_runs = _read_any_root(path, backup)
-    sound = _restore(snapshot, backup["values"])
+    sound = _restore(snapshot, backup["values"] if _is_backup_of(snapshot, backup) else {})
 
     values = snapshot.values
     labels = {k: v[sound].tolist() for k, v in values.items() if k not in (COUNTS, COUNTER)}
@@ -92,7 +92,7 @@ def repair(path: FilePath, out: FilePath) -> Repair:
     )
 
 
-def _read_any_root(path: Path, backup: dict[str, Any]) -> tuple[Snapshot, bool]:
+def _read_any_root(path: Readable, backup: dict[str, Any]) -> tuple[Snapshot, bool]:
     """The store as its root describes it, or a stand-in for that, and whether `runs` is lost."""
     try:
         if holds_study(path):
@@ -110,6 +110,14 @@ def _read_any_root(path: Path, backup: dict[str, Any]) -> tuple[Snapshot, bool]:
         )
         snapshot.damage.insert(0, Damage(error))
         return snapshot, "root" not in backup
+
+
+def _is_backup_of(snapshot: Snapshot, backup: dict[str, Any]) -> bool:
+    """A `drop` that was killed may have replaced the backup and not the root."""
+    if "root" not in backup:
+        return False
+    ours, theirs = (storage.arrays_of(root)["id"] for root in (snapshot.root, backup["root"]))
+    return arrays.separator(ours) == arrays.separator(theirs)
 
 
 def _restore(snapshot: Snapshot, backup: dict[str, list[Any]]) -> Any:

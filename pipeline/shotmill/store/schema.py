@@ -79,8 +79,10 @@ LABELS = (
 )
 
 
-# These two are kept beside the counters, though no shot adds to them.
+# These are kept beside the counters, though no shot adds to them.
 MICROSECONDS = Variable("microseconds", "time spent on these shots, added up over the workers")
 FAILED_SHOTS = Variable("failed_shots", "the indices of the first errors, then −1", "failure")
+ENDED_BY = Variable("ended_by", "the limit that ended the point, if one has")
+LIMITS = ("", "max_errors", "max_shots", "max_seconds")  # The store has a position in this.
 
-VARIABLES = (SHOTS, DISCARDS, MICROSECONDS, *COUNTERS, FAILED_SHOTS)
+VARIABLES = (SHOTS, DISCARDS, MICROSECONDS, *COUNTERS, FAILED_SHOTS, ENDED_BY)

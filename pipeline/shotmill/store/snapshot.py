@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from shotmill.sampling.saved_model import is_intact
 from shotmill.store import arrays
+from shotmill.store.paths import Readable
 from shotmill.store.storage import (
     METADATA_FILE,
     DamagedStoreError,
@@ -29,6 +29,9 @@ COUNTS, COUNTER = "counts", "counter"
 EXTRAS = "extras"
 BACKUP = f"{EXTRAS}/backup"
 MODELS = f"{EXTRAS}/models"
+LOCK = f"{COUNTS}/.lock"  # In the root, Zarr would warn of it.
+# These show that a folder is a sweep's store, whatever has become of its root.
+SWEEP_FILES = [f"{name}/{METADATA_FILE}" for name in (COUNTS, COUNTER, "id")]
 
 
 class Damage(NamedTuple):
@@ -40,7 +43,7 @@ class Damage(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    file: Path
+    file: Readable
     array: str
     rows: slice
 
@@ -54,7 +57,7 @@ class Snapshot:
         absent: The missing chunks of arrays that have no checksums, where empty ones were left out.
     """
 
-    def __init__(self, path: Path, root: Metadata) -> None:
+    def __init__(self, path: Readable, root: Metadata) -> None:
         self.path, self.root = path, root
         self.values: dict[str, NDArray[Any]] = {}
         self.damage: list[Damage] = []
@@ -106,7 +109,7 @@ class Snapshot:
             self.damage.append(Damage(error, array, rows))
 
 
-def read_model_file(store: Path, name: str) -> bytes:
+def read_model_file(store: Readable, name: str) -> bytes:
     content = read_file(file := store / MODELS / name)
     if not is_intact(name, content):
         raise damaged(file, "does not match its checksum")

@@ -1,4 +1,4 @@
-"""What the stores of sweeps and studies share: their paths, their locks and their checked files.
+"""What the stores of sweeps and studies share: their locks and their checked files.
 
 A store is made of Zarr groups. Every chunk ends with a CRC-32C, which is Zarr's own `crc32c`
 codec, and every chunk is written even if it is empty, so a missing one is always damage. Every
@@ -10,8 +10,6 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
-import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +22,9 @@ from numcodecs import Zstd  # type: ignore[import-untyped]
 from shotmill.errors import ShotmillError
 from shotmill.formats.atomic import atomic_folder, write_file
 from shotmill.formats.text_files import FilePath
+from shotmill.store.paths import METADATA_FILE as METADATA_FILE
+from shotmill.store.paths import Readable, matching
+from shotmill.store.paths import store_path as store_path
 from shotmill.store.schema import CHECKSUM_KEY, FORMAT, FORMAT_KEY
 
 if TYPE_CHECKING:
@@ -31,37 +32,31 @@ if TYPE_CHECKING:
 
 Metadata = dict[str, Any]  # the content of a zarr.json
 
-METADATA_FILE = "zarr.json"
 DAMAGED = "the store is damaged: "
 COMPRESSORS = (
     {"name": "zstd", "configuration": {"level": 0, "checksum": False}},
     {"name": "crc32c"},
 )
 
-_URL = re.compile(r"[A-Za-z][\w+.:-]+:/")  # One slash is enough, since `Path` drops the second.
-
 
 class DamagedStoreError(ShotmillError):
     """A file of a store is missing, cut short or corrupt. The message names it."""
 
 
-def store_path(path: FilePath) -> Path:
-    """The local path that a user means by `path`, with `~` expanded. A URL is refused."""
-    text = os.fspath(path)
-    if url := _URL.match(text):
-        raise ShotmillError(
-            f"{url[0]}/{text[url.end() :].lstrip('/')} is a URL, and a store must be a folder on "
-            "a mounted file system. Give a folder's path."
-        )
-    try:
-        return Path(text).expanduser()
-    except RuntimeError:
-        raise ShotmillError(f"{text} begins with a home folder that does not exist") from None
-
-
-def is_vacant(path: Path) -> bool:
+def is_vacant(path: Readable) -> bool:
     """Whether a new store can be made at `path`."""
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def is_within(path: Path, store: Readable) -> bool:
+    return isinstance(store, Path) and path.resolve().is_relative_to(store.resolve())
+
+
+def new_folder_outside(store: Readable, path: FilePath) -> Path:
+    """The place for a repaired copy of `store`."""
+    if is_within(path := store_path(path), store) or not is_vacant(path):
+        raise ShotmillError(f"{path} must be a new folder outside {store}. Choose another.")
+    return path
 
 
 @contextmanager
@@ -81,7 +76,7 @@ def locked(store: Path, lock_file: Path) -> Iterator[None]:
         yield
 
 
-def read_attributes(folder: Path) -> dict[str, Any]:
+def read_attributes(folder: Readable) -> dict[str, Any]:
     """The checked attributes of the store at `folder`."""
     if not folder.exists():
         raise ShotmillError(f"{folder} does not exist")
@@ -102,7 +97,7 @@ def write_attributes(folder: Path, attributes: Mapping[str, Any]) -> None:
     write_file(folder / METADATA_FILE, encode_metadata(group_metadata(attributes)))
 
 
-def read_dataset(folder: Path) -> xr.Dataset:
+def read_dataset(folder: Readable) -> xr.Dataset:
     """Read into memory a group that `write_dataset` wrote, and check every file of it.
 
     A group from before there were checksums is read too, with the checks that it allows.
@@ -113,7 +108,8 @@ def read_dataset(folder: Path) -> xr.Dataset:
 
     group = read_metadata(folder / METADATA_FILE)
     checked = has_checksums(group)
-    names = arrays_of(group) if checked else [each.name for each in folder.glob("[!.]*/")]
+    unlisted = (each.name for each in matching(folder, "[!.]*") if each.is_dir())
+    names = arrays_of(group) if checked else unlisted
     files = {METADATA_FILE: json.dumps(group).encode()}
     for name in names:
         array = read_metadata(folder / name / METADATA_FILE, checked=checked)
@@ -198,7 +194,7 @@ def encode_metadata(metadata: Metadata) -> bytes:
     return json.dumps(plain, indent=1).encode()
 
 
-def read_metadata(file: Path, *, checked: bool = False) -> Metadata:
+def read_metadata(file: Readable, *, checked: bool = False) -> Metadata:
     """Read a `zarr.json` and check it. With `checked`, it must have a checksum."""
     content = read_file(file)
     try:
@@ -227,7 +223,7 @@ def compress(content: bytes) -> bytes:
     return packed + _crc(packed)
 
 
-def read_compressed(file: Path, *, checked: bool = True) -> bytes:
+def read_compressed(file: Readable, *, checked: bool = True) -> bytes:
     """Read a file that `compress` encoded. Without `checked`, it has no CRC at its end."""
     packed = read_checked(file) if checked else read_file(file)
     try:
@@ -236,7 +232,7 @@ def read_compressed(file: Path, *, checked: bool = True) -> bytes:
         raise damaged(file, "is cut short or corrupt") from None
 
 
-def read_checked(file: Path) -> bytes:
+def read_checked(file: Readable) -> bytes:
     """The bytes of a file before its CRC, which must match them."""
     content = read_file(file)
     if len(content) <= 4 or _crc(content[:-4]) != content[-4:]:
@@ -244,7 +240,7 @@ def read_checked(file: Path) -> bytes:
     return content[:-4]
 
 
-def read_file(file: Path) -> bytes:
+def read_file(file: Readable) -> bytes:
     try:
         return file.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
@@ -255,7 +251,7 @@ def read_file(file: Path) -> bytes:
         raise damaged(file, f"cannot be read ({error.strerror})") from None
 
 
-def damaged(file: Path, cause: str) -> DamagedStoreError:
+def damaged(file: Readable, cause: str) -> DamagedStoreError:
     return DamagedStoreError(f"{DAMAGED}{file} {cause}")
 
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 import xarray as xr
@@ -25,12 +25,16 @@ from shotmill.errors import ShotmillError
 from shotmill.formats.atomic import atomic_folder, remove_drafts
 from shotmill.formats.text_files import FilePath
 from shotmill.store import storage
+from shotmill.store.label_index import with_label_index
+from shotmill.store.locations import Source, open_store
 from shotmill.store.migration import upgraded_study_attributes
+from shotmill.store.paths import Readable
 from shotmill.store.schema import HISTORY_KEY, STUDY_KEY
 from shotmill.store.study_curves import check_curve, curve_dataset, join_curves
 from shotmill.timing.timer import Measurement
 
 Attributes = dict[str, Any]
+P = TypeVar("P", bound=Readable)
 
 _RUN_NAME = "run-%Y%m%dT%H%M%S.%fZ"
 
@@ -116,34 +120,32 @@ def adding_to_history(path: Path, study: str) -> Iterator[Path]:
         storage.write_attributes(path, attrs | {"earlier_runs": [*attrs["earlier_runs"], name]})
 
 
-def runs_in_history(path: Path) -> list[Path]:
+def runs_in_history(path: P) -> list[P]:
     """The stores of a history's runs, or of a study's earlier runs. The oldest is first."""
-    path = storage.store_path(path)
     return [path / name for name in _attributes(path)["earlier_runs"]]
 
 
-def load_study(path: FilePath) -> xr.Dataset:
+def load_study(source: Source) -> xr.Dataset:
     """A study's latest run, with a row for each `case`, indexed by its curve and its parameters.
 
     A history gives all of its runs, along the dimension `time`.
     """
-    attrs = _attributes(path := storage.store_path(path))
+    attrs = _attributes(path := open_store(source))
     with _advising_repair(path):
         if HISTORY_KEY in attrs:
             labels, dataset = _history(path)
         else:
             attrs, labels, dataset = _latest_run(path)
     index = xr.Coordinates.from_pandas_multiindex(pd.MultiIndex.from_frame(labels), "case")
-    return dataset.assign_coords(index).assign_attrs(attrs)
+    return with_label_index(dataset.assign_coords(index), "case").assign_attrs(attrs)
 
 
-def repair_study(path: FilePath, out: FilePath) -> list[str]:
+def repair_study(store: Source, out: FilePath) -> list[str]:
     """Copy the undamaged curves of every run to a new store. Returns the damage that it met."""
-    path, out, damage = storage.store_path(path), storage.store_path(out), []
-    if out.resolve().is_relative_to(path.resolve()) or not storage.is_vacant(out):
-        raise ShotmillError(f"{out} must be a new folder outside {path}. Choose another.")
+    path, damage = open_store(store), []
+    out = storage.new_folder_outside(path, out)
 
-    def copy(source: Path, target: Path, runs: Sequence[str] = ()) -> bool:
+    def copy(source: Readable, target: Path, runs: Sequence[str] = ()) -> bool:
         attrs, curves = _attributes(source), []
         for folder in _curve_folders(source, attrs):
             try:
@@ -151,7 +153,7 @@ def repair_study(path: FilePath, out: FilePath) -> list[str]:
             except storage.DamagedStoreError as error:
                 damage.append(str(error))
                 attrs = attrs | {"finished": False, "findings": []}
-        if curves or source == path:
+        if curves or source is path:
             _write_run(target, attrs, curves, runs)
         return bool(curves)
 
@@ -164,6 +166,14 @@ def repair_study(path: FilePath, out: FilePath) -> list[str]:
                 damage.append(str(error))
         copy(path, draft, kept)
     return damage
+
+
+def check_study(path: Readable) -> None:
+    """Raise if any file of any of the store's runs is damaged."""
+    with _advising_repair(path):
+        for run in (path, *runs_in_history(path)):
+            for folder in _curve_folders(run, _attributes(_listed(run))):
+                check_curve(folder)
 
 
 @contextmanager
@@ -180,16 +190,13 @@ def _holding(path: Path, study: str, *, history: bool) -> Iterator[None]:
             f"{path} holds {what if held else 'a sweep'}. Choose another store for {study}."
         )
     with storage.locked(path, path / ".lock"):
-        with _advising_repair(path):
-            for run in (path, *runs_in_history(path)):
-                for folder in _curve_folders(run, _attributes(_listed(run))):
-                    check_curve(folder)
+        check_study(path)
         remove_drafts(path)
         yield
 
 
 @contextmanager
-def _advising_repair(path: Path) -> Iterator[None]:
+def _advising_repair(path: Readable) -> Iterator[None]:
     try:
         yield
     except storage.DamagedStoreError as error:
@@ -199,7 +206,7 @@ def _advising_repair(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _attributes(path: Path) -> Attributes:
+def _attributes(path: Readable) -> Attributes:
     return upgraded_study_attributes(path, storage.read_attributes(path))
 
 
@@ -211,13 +218,13 @@ def _new_attributes(study: str, earlier_runs: Sequence[str] = ()) -> Attributes:
     return {STUDY_KEY: study, "curves": 0, "earlier_runs": list(earlier_runs), "finished": False}
 
 
-def _listed(run: Path) -> Path:
+def _listed(run: P) -> P:
     """A run that its store lists must exist, so its absence is damage and not a wrong path."""
     storage.read_file(run / storage.METADATA_FILE)
     return run
 
 
-def _curve_folders(path: Path, attrs: Attributes) -> list[Path]:
+def _curve_folders(path: P, attrs: Attributes) -> list[P]:
     return [path / f"curve-{number:05}" for number in range(attrs["curves"])]
 
 
@@ -237,7 +244,7 @@ def _write_run(
     storage.write_attributes(path, attrs)
 
 
-def _latest_run(path: Path) -> tuple[Attributes, pd.DataFrame, xr.Dataset]:
+def _latest_run(path: Readable) -> tuple[Attributes, pd.DataFrame, xr.Dataset]:
     """The run's attributes, its cases' labels, and its data."""
     attrs, curves, damage = _attributes(path), [], None
     try:
@@ -257,7 +264,7 @@ def _latest_run(path: Path) -> tuple[Attributes, pd.DataFrame, xr.Dataset]:
     return attrs, *join_curves(curves)
 
 
-def _history(path: Path) -> tuple[pd.DataFrame, xr.Dataset]:
+def _history(path: Readable) -> tuple[pd.DataFrame, xr.Dataset]:
     """Cases are matched by their labels, since a later release may add or drop some."""
     if not (runs := runs_in_history(path)):
         raise ShotmillError(f"{path} holds no measurements yet")

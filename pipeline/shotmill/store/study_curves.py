@@ -1,13 +1,13 @@
 """The Zarr group that holds one curve of a study, and the dataset that several such groups make."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from shotmill.store import storage
+from shotmill.store.paths import Readable
 from shotmill.timing.clocks import Sample
 from shotmill.timing.summary import Summary, summarise, usable
 from shotmill.timing.timer import Measurement
@@ -54,7 +54,7 @@ def join_curves(curves: list[xr.Dataset]) -> tuple[pd.DataFrame, xr.Dataset]:
     return labels, dataset
 
 
-def check_curve(folder: Path) -> None:
+def check_curve(folder: Readable) -> None:
     """Raise if a file is damaged. This is far quicker than reading the curve as a dataset."""
     for name in storage.arrays_of(storage.read_metadata(folder / storage.METADATA_FILE)):
         array = storage.read_metadata(folder / name / storage.METADATA_FILE, checked=True)

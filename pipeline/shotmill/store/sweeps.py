@@ -1,38 +1,53 @@
 """A sweep's Zarr store, which stays whole if its writer is killed or the power fails.
 
-Each file is replaced in one step, and is on the disk before the next is begun. Every change takes
-effect through exactly one file:
+Each file is replaced in one step, and is safe before any file that depends on it is begun. Every
+change takes effect through exactly one file:
 
 - All of a point's counters lie in one chunk of `counts`.
 - Readers take every array's shape from the consolidated metadata in the root. New points and
   counters are written beyond those shapes, out of sight, and then the root is replaced.
-- When the counters outgrow a chunk, wider chunks are written under other names, and then the
-  root is replaced. Zarr allows two forms of name, `c.0.0` and `c/0/0`, which take turns.
-- A new store is made under another name, and renamed.
+- When the counters outgrow a chunk, or points are dropped, new chunks are written under other
+  names, and then the root is replaced. Zarr's two forms of name, `c.0.0` and `c/0/0`, take turns.
+- A new store appears whole, in the way that `Folder` or `Bucket` provides.
 """
 
 from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
+from itertools import compress
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shotmill.errors import ShotmillError
-from shotmill.formats.atomic import remove_drafts, write_file
 from shotmill.formats.text_files import FilePath
 from shotmill.sampling.saved_model import file_name
 from shotmill.store import arrays, migration, storage
+from shotmill.store.locations import Source, locate, open_store
+from shotmill.store.paths import CopiedPath, Readable
 from shotmill.store.schema import LABELS, STUDY_KEY
-from shotmill.store.snapshot import BACKUP, COUNTER, COUNTS, EXTRAS, MODELS, Snapshot
+from shotmill.store.snapshot import (
+    BACKUP,
+    COUNTER,
+    COUNTS,
+    EXTRAS,
+    LOCK,
+    MODELS,
+    SWEEP_FILES,
+    Snapshot,
+)
 from shotmill.store.storage import METADATA_FILE, DamagedStoreError, Metadata
 from shotmill.store.superseding import superseded_after
+
+if TYPE_CHECKING:
+    from shotmill.store.folder import Folder
+    from shotmill.store.s3 import Bucket
 
 Labels = Mapping[str, Any]
 Counts = Mapping[str, int]
@@ -60,8 +75,8 @@ class Contents:
         runs: The spec, versions and devices of each run that wrote to the store.
     """
 
-    def __init__(self, path: FilePath) -> None:
-        self.path = storage.store_path(path)
+    def __init__(self, source: Source) -> None:
+        self.path = open_store(source)
         self.labels: dict[str, list[Any]] = {label.name: [] for label in LABELS}
         self.counters: dict[str, int] = {}
         self.counts = np.zeros((0, 0), np.int64)
@@ -117,6 +132,11 @@ class Contents:
 class Store(Contents):
     """The one writer of a store. Get it from `writing`."""
 
+    def __init__(self, location: Folder | Bucket, files: Readable) -> None:
+        super().__init__(files)
+        self._location = location
+        self.address: PurePath = location.path
+
     def declare(self, points: Sequence[Labels], counters: Iterable[str]) -> None:
         """Add any of these points and counters that are new, and relabel the other points.
 
@@ -133,21 +153,38 @@ class Store(Contents):
         self.save(labels, all_counters, counts, models)
 
     def commit(self, points: Mapping[str, Counts]) -> None:
-        """Replace the counts of some points, by id. They are on the disk when this returns."""
+        """Replace the counts of some points, by id. They are safe when this returns."""
+        chunks = set()
         for identity, counts in points.items():
-            columns = [self.counters[name] for name in counts]
-            self.counts[self.rows[identity], columns] = list(counts.values())
-        for chunk in {self.rows[identity] // _POINTS_PER_CHUNK for identity in points}:
-            self._write_chunk(COUNTS, self.counts, (chunk, 0))
+            row, columns = self.rows[identity], [self.counters[name] for name in counts]
+            if self.counts[row, columns].tolist() != (values := list(counts.values())):
+                self.counts[row, columns] = values
+                chunks.add(row // _POINTS_PER_CHUNK)
+        self._write_chunks(COUNTS, self.counts, [(chunk, 0) for chunk in chunks])
+
+    def drop(self, identities: Collection[str]) -> None:
+        """Remove these points, and the saved models that no other point has."""
+        kept = [identity not in identities for identity in self.rows]
+        if all(kept):
+            return
+        labels = {name: list(compress(values, kept)) for name, values in self.labels.items()}
+        self._arrays = {
+            name: arrays.with_separator(array, arrays.other_separator(array))
+            for name, array in self._arrays.items()
+        }
+        self.save(labels, list(self.counters), self.counts[kept])
+        models = {f"{MODELS}/{name}" for name in labels["model_file"]}
+        self._delete_unused((f"{MODELS}/",), models)
 
     def mark_failed(self, identity: str, cause: str) -> None:
         row, causes = self.rows[identity], self.labels["failed"]
         causes[row] = cause
-        self._write_chunk("failed", np.array(causes, object), (row // _LABELS_PER_CHUNK,))
+        self._write_chunks("failed", np.array(causes, object), [(row // _LABELS_PER_CHUNK,)])
 
     def save_runs(self) -> None:
         """Write `runs`, the record of how the store came to be."""
-        self._write(self._root_files(self._arrays))
+        for file in self._root_files(self._arrays):
+            self._location.write([file])
 
     def save(
         self,
@@ -160,21 +197,21 @@ class Store(Contents):
         self.labels, self.rows = labels, _positions(labels["id"])
         self.counters, self.counts = _positions(counters), counts
         old, new = self._arrays, self._layout()
-        self._write((f"{MODELS}/{file_name(content)}", content) for content in models)
-        self._write(self._files(new))
+        self._location.write((f"{MODELS}/{file_name(content)}", content) for content in models)
+        self._location.write(self._array_files(new))
         self._arrays = new
+        self.save_runs()
         # Other programs may read an array's own metadata. Ours is in the root.
-        self._write(_metadata_files(new, old))
+        self._location.write(_metadata_files(new, old))
         self._remove_unused_chunks()
 
-    def _files(self, layout: dict[str, Metadata]) -> Iterator[tuple[str, bytes]]:
-        """The files that take the store to `layout`, in a safe order. The root is the last."""
+    def _array_files(self, layout: dict[str, Metadata]) -> Iterator[tuple[str, bytes]]:
+        """What must be there before the root can list `layout`."""
         for name, values in {**self.labels, COUNTER: [*self.counters], COUNTS: self.counts}.items():
             for key, content in arrays.encode_chunks(layout[name], values):
                 yield f"{name}/{key}", content
         yield from _metadata_files(layout, [name for name in layout if name not in self._arrays])
         yield f"{EXTRAS}/{METADATA_FILE}", storage.encode_metadata(storage.group_metadata({}))
-        yield from self._root_files(layout)
 
     def _root_files(self, layout: dict[str, Metadata]) -> Iterator[tuple[str, bytes]]:
         """The backup repeats all but the counts, so no one damaged file can cost every point."""
@@ -193,63 +230,68 @@ class Store(Contents):
                 data_type, points, [_LABELS_PER_CHUNK], {"long_name": label.meaning}
             )
         layout[COUNTER] = arrays.array_metadata("string", counters, [_LABELS_PER_CHUNK], {})
+        if (ids := self._arrays.get("id")) and arrays.is_checked(ids):
+            in_use = arrays.separator(ids)
+            layout = {name: arrays.with_separator(each, in_use) for name, each in layout.items()}
 
         room, separator = max(_LEAST_COUNTER_ROOM, 2 * len(self.counters)), "."
         if old := self._arrays.get(COUNTS):
             if arrays.is_checked(old) and len(self.counters) <= arrays.chunk_shape(old)[1]:
                 room, separator = arrays.chunk_shape(old)[1], arrays.separator(old)
-            elif arrays.separator(old) == ".":
-                separator = "/"
+            else:
+                separator = arrays.other_separator(old)
         coordinates = {"coordinates": " ".join(name for name in layout if name in self.labels)}
         chunk = [_POINTS_PER_CHUNK, room]
         counts = arrays.array_metadata("int64", points | counters, chunk, coordinates)
         return layout | {COUNTS: arrays.with_separator(counts, separator)}
 
-    def _write(self, files: Iterable[tuple[str, bytes]]) -> None:
-        """Write those of the files that differ from what is on the disk, one after another."""
-        for key, content in files:
-            file = self.path / key
-            if not file.exists() or file.read_bytes() != content:
-                write_file(file, content)
-
-    def _write_chunk(self, name: str, values: NDArray[Any], place: arrays.Place) -> None:
+    def _write_chunks(self, name: str, values: NDArray[Any], places: list[arrays.Place]) -> None:
         array = self._arrays[name]
-        file = self.path / name / storage.chunk_key(array, place)
-        write_file(file, arrays.encode_chunk(array, values, place))
+        self._location.write(
+            (f"{name}/{storage.chunk_key(array, place)}", arrays.encode_chunk(array, values, place))
+            for place in places
+        )
 
     def _remove_unused_chunks(self) -> None:
-        """Delete the chunks that have the form of name that their array no longer uses."""
-        for name, array in self._arrays.items():
-            other = arrays.with_separator(array, "/" if arrays.separator(array) == "." else ".")
-            for key in storage.chunk_keys(other).values():
-                (self.path / name / key).unlink(missing_ok=True)
-                for folder in Path(key).parents[:-1]:
-                    with suppress(OSError):  # It is absent, or still holds something.
-                        (self.path / name / folder).rmdir()
+        """Delete the chunks that the root does not list."""
+        listed = {
+            f"{name}/{key}"
+            for name, array in self._arrays.items()
+            for key in storage.chunk_keys(array).values()
+        }
+        self._delete_unused(tuple(f"{name}/c" for name in self._arrays), listed)
 
-    def _create(self) -> None:
-        storage.write_new_folder(self.path, dict(self._files(self._layout())))
+    def _delete_unused(self, prefixes: tuple[str, ...], used: set[str]) -> None:
+        keys = self._location.list_keys()
+        self._location.delete(key for key in keys if key.startswith(prefixes) and key not in used)
+
+    def _files_when_empty(self) -> dict[str, bytes]:
+        layout = self._layout()
+        return dict([*self._array_files(layout), *self._root_files(layout)])
 
     def _take_over(self) -> None:
         """Clear up after a killed writer, and bring an older store up to date."""
-        remove_drafts(self.path)
-        migration.remove_old_drafts(self.path, list(self._arrays))
+        self._location.remove_drafts(list(self._arrays))
         self.save(self.labels, list(self.counters), self.counts)
 
 
 @contextmanager
-def writing(path: FilePath) -> Iterator[Store]:
-    """Lock a store, making it first if need be. A damaged store is refused, and left as it is."""
-    unlocked = Store(path)
-    if storage.is_vacant(path := unlocked.path):
-        unlocked._create()
-    with storage.locked(path, path / COUNTS / ".lock"):  # In the root, Zarr would warn of it.
-        store = Store(path)
+def writing(path: FilePath, notify: Callable[[str], object] = lambda _: None) -> Iterator[Store]:
+    """Lock a store, making it first if need be. A damaged store is refused, and left as it is.
+
+    `notify` is told if there is a wait for the lock.
+    """
+    location = locate(path)
+    if not (location.glance() / LOCK).exists():
+        Contents(location.read())  # Nothing may be added to what is damaged, or is not ours.
+    empty = Store(location, CopiedPath.of("", {}))._files_when_empty()
+    with location.locked(empty, notify):
+        store = Store(location, location.read())
         store._take_over()
         yield store
 
 
-def holds_study(path: Path) -> bool:
+def holds_study(path: Readable) -> bool:
     """Whether the store at `path` is a study's and not a sweep's. Anything else is an error."""
     with _advising_repair(path):
         if resembles_sweep(path):
@@ -257,12 +299,12 @@ def holds_study(path: Path) -> bool:
         return STUDY_KEY in storage.read_attributes(path)
 
 
-def resembles_sweep(path: Path) -> bool:
+def resembles_sweep(path: Readable) -> bool:
     """Whether a folder has a sweep's arrays, whatever has become of its root."""
-    return all((path / name / METADATA_FILE).exists() for name in (COUNTS, COUNTER, "id"))
+    return all((path / key).exists() for key in SWEEP_FILES)
 
 
-def _read_whole(path: Path) -> Snapshot:
+def _read_whole(path: Readable) -> Snapshot:
     if holds_study(path):
         study = storage.read_attributes(path)[STUDY_KEY]
         raise ShotmillError(f"{path} holds the study {study}. Choose another store for a sweep.")
@@ -270,8 +312,8 @@ def _read_whole(path: Path) -> Snapshot:
         while True:
             before = storage.read_file(file := path / METADATA_FILE)
             snapshot = migration.read_snapshot(path, storage.read_metadata(file))
-            # A writer deletes chunks only after it has replaced the root that lists them.
-            if (snapshot.damage or snapshot.absent) and storage.read_file(file) != before:
+            # A writer deletes or reuses a chunk's name only after it has replaced the root.
+            if storage.read_file(file) != before:
                 continue
             if snapshot.damage:
                 others = len(snapshot.damage) - 1
@@ -281,7 +323,7 @@ def _read_whole(path: Path) -> Snapshot:
 
 
 @contextmanager
-def _advising_repair(path: Path) -> Iterator[None]:
+def _advising_repair(path: Readable) -> Iterator[None]:
     try:
         yield
     except DamagedStoreError as error:

@@ -17,6 +17,7 @@ from shotmill.cluster.worker import decode_batch
 from shotmill.decoding.devices import BackendChoice
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.text_files import FilePath
+from shotmill.store.locations import locate
 from shotmill.store.sweeps import Contents, Store, writing
 from shotmill.sweep.batch_sizes import BatchSizer
 from shotmill.sweep.plan import ModelCache, Plan, Point
@@ -43,6 +44,7 @@ class Status(NamedTuple):
     seconds_left: float | None
     failure: str | None  # why it was given up
     started: bool = False  # whether its first batch of this run has gone out
+    ended_by: str = ""  # the limit that it has reached
 
 
 class Run:
@@ -52,7 +54,7 @@ class Run:
     """
 
     def __init__(self, plan: Plan, store: Store, pool: WorkerPool) -> None:
-        self.plan, self.path, self.pool = plan, store.path, pool
+        self.plan, self.path, self.pool = plan, store.address, pool
         self._store, self._points = store, {point.id: point for point in plan.points}
         self._totals = {point.id: plan.totals(point, store) for point in plan.points}
         self._sizers = {
@@ -114,9 +116,8 @@ class Run:
             left = sizer.shots_left() / speed
         failure = self._failures.get(point.id)
         counts = totals.shots, totals.errors, totals.discards, totals.seconds
-        return Status(
-            point, *counts, sizer is None, speed, left, failure, point.id in self._started
-        )
+        started = point.id in self._started
+        return Status(point, *counts, sizer is None, speed, left, failure, started, totals.ended_by)
 
     def raise_failures(self) -> None:
         for identity, cause in self._failures.items():
@@ -168,6 +169,7 @@ class Run:
         if replaced := self.plan.newly_superseded:
             self.pool.notify(f"Older points that this sweep supersedes, and keeps: {replaced:,}")
         self._store.declare([point.labels for point in points], counters)
+        self._store.commit({key: totals.ending() for key, totals in self._totals.items()})
         self._store.runs.append(
             {
                 "started": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -195,11 +197,11 @@ def open_run(
     """
     where = nullcontext() if isinstance(sweep, Sweep) else located(sweep)
     sweep = sweep if isinstance(sweep, Sweep) else Sweep.from_file(sweep)
-    stored, backend = Contents(out), pool.backend
+    stored, backend = Contents(locate(out).read()), pool.backend
     with where:
         plan = Plan(sweep, backend, stored, models)
     on_planned()
-    with writing(out) as store:
+    with writing(out, pool.notify) as store:
         yield Run(plan, store, pool)
 
 
@@ -216,7 +218,8 @@ def collect(
 
     Args:
         sweep: A `Sweep`, a TOML file, or the name of a packaged example.
-        out: The Zarr store. It is made if need be, and only missing shots are added.
+        out: The Zarr store: a folder, or an s3:// URL. It is made if need be, and only missing
+            shots are added.
         backend: "gpu", "cpu", or "auto" for GPUs if there are any.
         workers: How many processes to start. The default is one for each GPU or core.
         scheduler: The address of a Dask scheduler to use, in place of starting any.

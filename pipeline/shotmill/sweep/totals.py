@@ -9,7 +9,7 @@ from shotmill.decoding.settings import Settings
 from shotmill.sampling.blocks import round_up
 from shotmill.sampling.counters import COUNTERS, DISCARDS, ERRORS, SHOTS
 from shotmill.sampling.experiment import FAILED_SHOTS_KEPT, Batch
-from shotmill.store.schema import FAILED_SHOTS, MICROSECONDS
+from shotmill.store.schema import ENDED_BY, FAILED_SHOTS, LIMITS, MICROSECONDS
 from shotmill.sweep.spec import Stop
 
 _FAILURES = [FAILED_SHOTS.column(index) for index in range(FAILED_SHOTS_KEPT)]
@@ -23,7 +23,7 @@ def _columns(settings: Settings, observables: int) -> dict[str, list[str]]:
 
 
 def counter_names(settings: Settings, observables: int) -> list[str]:
-    return [*chain(*_columns(settings, observables).values()), *_FAILURES]
+    return [*chain(*_columns(settings, observables).values()), *_FAILURES, ENDED_BY.name]
 
 
 class PointTotals:
@@ -60,12 +60,19 @@ class PointTotals:
 
     @property
     def finished(self) -> bool:
+        return bool(self.ended_by)
+
+    @property
+    def ended_by(self) -> str:
+        """The name of the limit that has been reached, or "" if none has."""
         stop, at_edge = self.stop, self.shots == round_up(self.shots)
-        return (
-            (stop.max_shots is not None and self.shots >= stop.max_shots)
-            or (stop.max_errors is not None and self.errors >= stop.max_errors and at_edge)
-            or (stop.max_seconds is not None and self.seconds >= stop.max_seconds)
-        )
+        if stop.max_errors is not None and self.errors >= stop.max_errors and at_edge:
+            return "max_errors"
+        if stop.max_shots is not None and self.shots >= stop.max_shots:
+            return "max_shots"
+        if stop.max_seconds is not None and self.seconds >= stop.max_seconds:
+            return "max_seconds"
+        return ""
 
     def add(self, batch: Batch) -> bool:
         """Take in a batch. Returns whether the totals changed."""
@@ -82,7 +89,11 @@ class PointTotals:
         counts = dict(zip(_FAILURES, self._failed_shots, strict=False))
         for name, columns in _columns(self._settings, self._observables).items():
             counts.update(zip(columns, self._totals[name].tolist(), strict=True))
-        return counts | {MICROSECONDS.name: round(self.seconds * 1e6)}
+        return counts | {MICROSECONDS.name: round(self.seconds * 1e6)} | self.ending()
+
+    def ending(self) -> dict[str, int]:
+        """The one of those columns that new limits can change, with no new shot."""
+        return {ENDED_BY.name: LIMITS.index(self.ended_by)}
 
     def _append(self, batch: Batch) -> None:
         counts, blocks = batch.blocks.counts, slice(None)

@@ -1,8 +1,9 @@
 """Turning the indices of a point's shots back into faults and detection events."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -25,6 +26,8 @@ from shotmill.sampling.shots import (
     shots_fingerprint,
     split_row,
 )
+from shotmill.store.locations import open_store
+from shotmill.store.snapshot import MODELS
 
 
 @dataclass(frozen=True)
@@ -123,9 +126,13 @@ def replay(
 
 def _model_of(point: xr.Dataset) -> Model:
     """The store's copy. A point that has none is built again from its problem."""
-    file = point.model_file.item()
-    if isinstance(file, str) and Path(file).exists():
-        return read_model(Path(file))
+    if isinstance(file := point.model_file.item(), str):
+        store, _, name = file.rpartition(f"/{MODELS}/")
+        copy: Any = None
+        with suppress(ShotmillError):  # The store may have gone, or be out of reach.
+            copy = open_store(store) / MODELS / name
+        if copy and copy.exists():
+            return read_model(copy)
     return problem_from_json(point.source.item()).build()
 
 
