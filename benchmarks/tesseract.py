@@ -7,48 +7,36 @@ says will fit in `--seconds`, rounded down to a power of two.
 
 import argparse
 import csv
-import multiprocessing
-import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy.stats import fisher_exact, gmean
+from turns import PILOT_START, experiment_of, take_turns, timed
 
 from shotmill import Auto, Model
-from shotmill.decoding.default import for_model
-from shotmill.decoding.devices import choose_backend, open_backend
-from shotmill.decoding.precision import with_precision
-from shotmill.sampling.experiment import Experiment, Job
 
 ENOUGH_ERRORS = 50
-PILOT_START = 1 << 50
 
 
-def timed(experiment, start, shots):
-    began = time.perf_counter()
-    errors = experiment.run(np.array([start, start + shots])).counts["errors"].sum()
-    return int(errors), time.perf_counter() - began
+def prepare(arguments, row):
+    model = Model.from_circuit(arguments.table.parent / row["file"])
+    experiments = {
+        e: experiment_of(model, Auto(effort=e), arguments.seed) for e in arguments.effort
+    }
+    return partial(measure, arguments, row, experiments)
 
 
-def measure(arguments, device, row):
-    model, backend = (
-        Model.from_circuit(arguments.table.parent / row["file"]),
-        choose_backend("auto"),
-    )
+def measure(arguments, row, experiments):
     theirs, their_shots, runs = int(row["errors"]), int(row["shots"]), {}
-    for effort in arguments.effort:
-        settings = with_precision(for_model(Auto(effort=effort), model), backend)
-        experiment = Experiment(Job.of(model, settings, arguments.seed), open_backend(backend))
-        timed(experiment, PILOT_START, 2000)
-        with device:
-            pilot = 4000
-            while (seconds := timed(experiment, PILOT_START, pilot)[1]) < 0.08:
-                pilot *= 4
-            affordable = 2 ** int(np.log2(pilot * arguments.seconds / seconds))
-            shots = min(affordable, max(pilot, round(arguments.errors * their_shots / theirs)))
-            errors, seconds = timed(experiment, 0, shots)
+    for effort, experiment in experiments.items():
+        pilot = 4000
+        while (seconds := timed(experiment, PILOT_START, pilot)[1]) < 0.08:
+            pilot *= 4
+        affordable = 2 ** int(np.log2(pilot * arguments.seconds / seconds))
+        shots = min(affordable, max(pilot, round(arguments.errors * their_shots / theirs)))
+        counts, seconds = timed(experiment, 0, shots)
+        errors = int(counts["errors"])
         expected = shots * theirs / their_shots
         table = [[errors, shots - errors], [theirs, their_shots - theirs]]
         chance = fisher_exact(table, alternative="greater").pvalue
@@ -70,9 +58,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=20270102)
     arguments = parser.parse_args()
 
-    context, rows = multiprocessing.get_context("spawn"), csv.DictReader(arguments.table.open())
-    with context.Manager() as manager, ProcessPoolExecutor(mp_context=context) as pool:
-        found = list(pool.map(partial(measure, arguments, manager.Lock()), rows))
+    found = take_turns(partial(prepare, arguments), list(csv.DictReader(arguments.table.open())))
     for effort in arguments.effort:
         expected, ratios, speeds, chances = np.transpose([runs[effort] for runs in found])
         kept = expected >= ENOUGH_ERRORS

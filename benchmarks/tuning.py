@@ -5,34 +5,33 @@ import time
 from functools import partial
 from pathlib import Path
 
+import cupy
+
 from shotmill import Model, Relay
-from shotmill.decoding.backend import Extras
-from shotmill.decoding.gpu import programs, tuning
+from shotmill.decoding.answers import Extras
+from shotmill.decoding.gpu import checking, programs
 from shotmill.decoding.gpu.backend import GpuBackend
+from shotmill.decoding.gpu.decoders import GpuPropagator
+from shotmill.decoding.gpu.shapes import time_shapes, trial_schedule, trial_shots
 from shotmill.decoding.gpu.streams import device_name
-from shotmill.decoding.graph import Graph
 from shotmill.decoding.schedule import Schedule
-from shotmill.sampling.shots import shot_source, split_row
+from shotmill.decoding.views import Views
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("models", nargs="+", help="CIRCUIT:all or CIRCUIT:basis")
-backend, schedule = GpuBackend(), tuning.trial_schedule(Schedule.of(Relay()))
+backend, schedule = GpuBackend(), trial_schedule(Schedule.of(Relay()))
 
 print(device_name())
 for name in parser.parse_args().models:
     path, detectors = name.rsplit(":", 1)
-    model = Model.from_circuit(path)
-    graph = Graph.of(model, detectors)
+    graph = Views(Model.from_circuit(path)).graph(detectors)
     shapes = programs.all_shapes(graph, "float16", backend.card, False)
-    build = partial(backend.shaped_propagator, graph, schedule, "float16", Extras())
-
-    def search(candidates, seed):
-        rows = shot_source(model, seed).sampler(backend)(0, tuning.trial_shots(graph))  # noqa: B023
-        return tuning.time_shapes(candidates, build, split_row(rows, model.num_detectors)[0])  # noqa: B023
+    build = partial(GpuPropagator, graph, schedule, "float16", Extras(), backend.card)
+    events = cupy.asarray(checking.trial_events(graph, trial_shots(graph), graded=False))
 
     began = time.perf_counter()
-    few = search(programs.promising(shapes), seed=0)
-    seconds, every = time.perf_counter() - began, search(shapes, seed=1)
+    few = time_shapes(programs.promising(shapes), build, events)
+    seconds, every = time.perf_counter() - began, time_shapes(shapes, build, events)
     tuned, best = min(few, key=few.get), min(every, key=every.get)
     print(
         f"{Path(path).stem}, {detectors}: tuned {tuple(tuned)} from {len(few)} in {seconds:.0f} s, "

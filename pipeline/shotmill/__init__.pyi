@@ -36,6 +36,7 @@ from .decoding.settings import Relay as Relay
 from .decoding.settings import Sinter as Sinter
 from .decoding.settings import SumProduct as SumProduct
 from .decoding.settings import Table as Table
+from .decoding.settings import Window as Window
 from .errors import ShotmillError as ShotmillError
 from .formats.matrix_files import read_matrix as read_matrix
 from .problems.codes import bicycle_circuit as bicycle_circuit

@@ -9,7 +9,7 @@ import pytest
 
 from shotmill import Cascade, MinSum, Relay, SumProduct
 from shotmill.decoding.devices import open_backend
-from shotmill.decoding.settings import with_bp
+from shotmill.decoding.nesting import with_bp
 from shotmill.sampling.experiment import Experiment, Job
 from support import built_in
 

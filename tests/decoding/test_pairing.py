@@ -90,8 +90,9 @@ def test_a_ring_is_refused():
         (3, 0.003, 3, ["lookup", "ensemble"]),
         (5, 0.003, 5, ["lookup", "pairing", "lookup", "ensemble"]),
         (7, 0.003, 7, ["lookup", "pairing", "ensemble"]),
-        (5, 0.003, 100, ["lookup", "pairing", "matching"]),
-        (5, 0.02, 100, ["lookup", "matching"]),
+        (5, 0.003, 100, ["lookup", "pairing", "window"]),
+        (15, 0.001, 15, ["lookup", "pairing", "matching"]),
+        (7, 0.03, 50, ["lookup", "matching"]),
     ],
 )
 def test_long_or_noisy_models_go_to_matching(distance, p, rounds, kinds):

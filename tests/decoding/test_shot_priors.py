@@ -23,8 +23,8 @@ from shotmill import (
 from shotmill.decoding.answers import Extras
 from shotmill.decoding.gpu import direct, programs, resident, source, tiled
 from shotmill.decoding.graph import Graph
+from shotmill.decoding.nesting import with_bp
 from shotmill.decoding.schedule import Schedule
-from shotmill.decoding.settings import with_bp
 from support import (
     H100,
     assert_same_answers,

@@ -40,6 +40,7 @@ def test_every_counter_matches_a_plain_count(backend, shots, observables):
             "iterations": seen.iterations.sum(dtype=np.int64),
             "stage_shots": (seen.stage[:, None] >= np.arange(16)).sum(axis=0),
             "iteration_histogram": np.histogram(seen.iterations, bins)[0],
+            "window_iteration_histogram": [0],
             "observable_errors": wrong[kept].sum(axis=0),
             "confidence_shots": np.histogram(seen.confidence, np.arange(82) / 2)[0],
             "confidence_errors": np.histogram(seen.confidence[failed], np.arange(82) / 2)[0],

@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from shotmill.decoding.settings import Auto, Sinter, stages_of
+from shotmill.decoding.nesting import stages_of
+from shotmill.decoding.settings import Auto, Sinter
 from shotmill.errors import ShotmillError, located
 from shotmill.sweep.spec import Sweep
 

@@ -45,6 +45,7 @@ class Answers(NamedTuple):
     weight: Array  # int64, in WEIGHT_UNIT; or NO_SOLUTION
     confidence: Array  # float32, from 0 to MAX_CONFIDENCE; or DISCARD
     stage: Array  # uint8: the last stage of a cascade that the shot reached
+    window_iterations: Array  # int32, a column a window; −1 if the shot never reached it
 
     @classmethod
     def blank(
@@ -67,6 +68,7 @@ class Answers(NamedTuple):
             xp.zeros(shots, np.int64),
             xp.zeros(shots, np.float32),
             xp.zeros(shots, np.uint8),
+            xp.empty((shots, 0), np.int32),
         )
 
     @classmethod
@@ -77,7 +79,8 @@ class Answers(NamedTuple):
         return Answers(*(array[rows] for array in self))
 
     def overwrite(self, rows: Array, newer: Answers) -> None:
-        for old, new in zip(self, newer, strict=True):
+        """Replace these rows' answers. Their `window_iterations` stay."""
+        for old, new in zip(self[:-1], newer[:-1], strict=True):
             if new.size:
                 old[rows] = new
 

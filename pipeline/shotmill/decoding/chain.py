@@ -24,11 +24,13 @@ class Step(NamedTuple):
         min_confidence: A shot that is converged and this confident is settled.
         is_search: Whether the stage looks for the lightest solution of the whole model. Between
             two such stages' answers the lighter stands, and each is a rival to the other.
+        windows: How many windows the stage decodes. Each has a column of `window_iterations`.
     """
 
     stage: Stage
     min_confidence: float
     is_search: bool = False
+    windows: int = 0
 
 
 class PartlyDecoded(NamedTuple):
@@ -75,7 +77,9 @@ class Chain:
         )
         # The events, their syndrome, the answers of two stages, and indices.
         words = bits.word_count(model.num_detectors) + bits.word_count(model.num_observables)
-        self.shot_bytes = (8 * words + 64) * min(2, len(steps))
+        self._first_windows = np.cumsum([0, *(step.windows for step in steps)]).tolist()
+        self.shot_bytes = (8 * words + 4 * self._first_windows[-1] + 64) * min(2, len(steps))
+        self._has_classes = not views.window
 
     def begin(self, events: Array, priors: Array | None = None) -> PartlyDecoded:
         """`priors` is as a stage takes it."""
@@ -88,6 +92,10 @@ class Chain:
         if len(self._steps) == 1:
             none = impossible[:0]
             return PartlyDecoded(answers, none, none, impossible, events[:0].copy(), None)
+        if windows := self._first_windows[-1]:
+            every = xp.full((len(events), windows), -1, np.int32)
+            every[:, : self._first_windows[1]] = answers.window_iterations
+            answers = answers._replace(window_iterations=every)
         searched = answers.converged & self._steps[0].is_search
         unsettled = self._is_unsettled(answers, 0)
         shots = PartlyDecoded(answers, unsettled, searched, impossible, events, priors)
@@ -128,6 +136,9 @@ class Chain:
                 return
             later = step.stage.decode(shots.events, rows, shots.priors)
             own = rows if owners is None else owners[rows]
+            if step.windows:
+                columns = slice(*self._first_windows[index : index + 2])
+                answers.window_iterations[own, columns] = later.window_iterations
             if step.is_search:
                 self._weigh_against(later, answers, own, xp.flatnonzero(shots.searched[own]))
             unsettled[own] = self._is_unsettled(later, index)
@@ -152,7 +163,7 @@ class Chain:
             later.weight[rows],
             later.confidence[rows],
         )
-        differs = (old.observables != later.observables[rows]).any(axis=1)
+        differs = (old.observables != later.observables[rows]).any(axis=1) & self._has_classes
         gap = xp.where(differs, xp.abs(gap_between(old.weight, weight)), confidence)
         old.confidence[...] = later.confidence[rows] = xp.minimum(confidence, gap)
         old.iterations[...] = later.iterations[rows]

@@ -24,8 +24,9 @@ from shotmill.decoding.given_priors import (
 )
 from shotmill.decoding.graph import MESSAGE_CAP
 from shotmill.decoding.heralded import HeraldedChain, HeraldedRecipe, recipe_for, settings_for
+from shotmill.decoding.nesting import stages_of, windows_of
 from shotmill.decoding.precision import with_precision
-from shotmill.decoding.settings import Auto, Bp, Parts, Relay, Settings, stages_of
+from shotmill.decoding.settings import Auto, Bp, Parts, Relay, Settings
 from shotmill.decoding.shot_priors import Merger, log_odds
 from shotmill.decoding.views import View
 from shotmill.errors import ShotmillError
@@ -49,6 +50,9 @@ class DecodeResult:
             sinter decoder discards.
         weight: float64 (shots,). The sum of ln((1 − p) / p) over the answer's faults, on the graph
             and with the priors that its stage used. It is infinite if the answer is no solution.
+            With windows it is the sum over them all, so it counts their overlaps twice.
+        window_iterations: With windows, int32 (shots, windows). The iterations in each, or −1 for
+            a shot that an earlier stage settled.
 
     Example:
         >>> model = Model.from_matrices([[1, 1, 0], [0, 1, 1]], 0.1, observables=[[1, 0, 0]])
@@ -65,6 +69,7 @@ class DecodeResult:
     posteriors: Array | None = None
     confidence: Array = None
     weight: Array = None
+    window_iterations: Array | None = None
 
 
 class Decoder:
@@ -136,7 +141,7 @@ class Decoder:
                 or `model.basis_model`'s if every stage is BP on one basis's detectors.
             posteriors: Also return BP's posteriors, in the same columns. Unless every stage is BP
                 on one graph, they come from a separate run of Relay on all detectors. With
-                heralds they always come from a separate run, which takes those as detectors.
+                heralds or windows they always come from a separate run on the whole model.
 
         Example:
             >>> model = Model.from_matrices([[1, 1, 0], [0, 1, 1]], 0.1, observables=[[1, 0, 0]])
@@ -158,7 +163,8 @@ class Decoder:
         corrections: bool,
         posteriors: bool,
     ) -> DecodeResult:
-        own_posteriors = self._view and not isinstance(self._recipe, HeraldedRecipe)
+        is_whole = not isinstance(self._recipe, HeraldedRecipe) and not windows_of(self.settings)
+        own_posteriors = self._view and is_whole
         wanted = Extras(
             ("basis" if self._view == "basis" else "all") if corrections else None,
             "answer" if posteriors and own_posteriors else None,
@@ -225,9 +231,8 @@ class Decoder:
     @cached_property
     def _for_posteriors(self) -> "Decoder":
         model = replace(self.model, sampled_circuit=None)  # which then has no heralds
-        return _rebuild(
-            model, self.settings if self._view else Relay(), self.backend, self._threads
-        )
+        settings = stages_of(self.settings)[0] if windows_of(self.settings) else self.settings
+        return _rebuild(model, settings if self._view else Relay(), self.backend, self._threads)
 
     @cached_property
     def _columns(self) -> tuple[Model, Any]:
@@ -300,6 +305,7 @@ class Decoder:
             self._posteriors(answers.posteriors, priors) if extras.posteriors else None,
             answers.confidence,
             self._device.xp.where(unsolved, np.inf, answers.weight * WEIGHT_UNIT),
+            answers.window_iterations if answers.window_iterations.shape[1] else None,
         ]
 
     def _posteriors(self, of_variables: Array, priors: GivenPriors | None) -> Array:

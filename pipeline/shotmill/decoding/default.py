@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from shotmill.decoding.confidence import vouched_for
+from shotmill.decoding.default_long import window_step
 from shotmill.decoding.default_matchable import pairing_stage, suits_matching
+from shotmill.decoding.nesting import stages_of, with_bp, with_each
 from shotmill.decoding.settings import (
     Auto,
     Cascade,
@@ -15,12 +17,14 @@ from shotmill.decoding.settings import (
     Ensemble,
     Lookup,
     Matching,
+    Pairing,
     Parts,
     Relay,
+    S,
     Settings,
     StageSettings,
     Table,
-    with_bp,
+    Window,
 )
 from shotmill.decoding.stages.parts import kinds_of_parts
 from shotmill.decoding.stages.propagation import MOST_OSD_CHECKS
@@ -52,7 +56,7 @@ def default_decoder(model: Model, *, effort: Effort = "normal") -> Cascade | Par
         decoders = (default_decoder(kind.model, effort=effort) for kind in kinds_of_parts(faults))
         return Parts.model_validate({"name": "auto", "decoders": tuple(decoders)})
     # A stage of BP would take a circuit's word for the bases. A part has no circuit.
-    by_basis = any(isinstance(stage, Relay) for stage in cascade.stages)
+    by_basis = any(isinstance(stage, Relay) for stage in stages_of(cascade))
     if by_basis and not np.array_equal(model.other_basis, faults.other_basis):
         return Parts(name="auto", decoders=(cascade,))
     return cascade
@@ -62,8 +66,22 @@ def _stages(views: Views, effort: Effort) -> tuple[StageSettings, ...]:
     """A lookup, then the quick stages that settle easy shots, and then those for the rest."""
     pairing = pairing_stage(views, effort)
     quick = [pairing] if pairing else []
+    step = window_step(views)
+    if step and not suits_matching(views, effort, layers=2 * step):
+        inner = _for_window(views, effort, 2 * step)
+        return Lookup(), *quick, Window(width=2 * step, step=step, decoder=inner)
     if suits_matching(views, effort):
         return Lookup(), *quick, Matching()
+    return _bp_stages(views, effort, quick)
+
+
+def _for_window(views: Views, effort: Effort, width: int) -> Cascade:
+    if suits_matching(views, effort, layers=width):
+        return Cascade(stages=(Lookup(), Matching()))
+    return Cascade(stages=_bp_stages(views, effort, []))
+
+
+def _bp_stages(views: Views, effort: Effort, quick: list[Pairing]) -> tuple[StageSettings, ...]:
     ensembles = _ensembles(views, effort)
     if views.distance > _TWO_FAULT_DISTANCE:
         return Lookup(), *(quick or _quick_bp(views, effort)), *ensembles
@@ -128,9 +146,19 @@ def _ensemble(
 
 
 def for_model(settings: Settings | Auto, model: Model) -> Settings:
-    """The settings themselves, unless they are `Auto`."""
+    """The settings, with `Auto` replaced by the stages that it stands for, in windows too."""
+
+    def for_window(window: Window) -> Window:
+        if not isinstance(auto := window.decoder, Auto):
+            return window
+        stages = _for_window(Views(replace(model, circuit=None)), auto.effort, window.width)
+        return Window.model_validate({**dict(window), "decoder": _in_precision(stages, auto)})
+
     if not isinstance(settings, Auto):
-        return settings
-    chosen = default_decoder(model, effort=settings.effort)
-    chosen = with_bp(chosen, lambda bp: bp.model_copy(update={"precision": settings.precision}))
+        return with_each(settings, Window, for_window)
+    chosen = _in_precision(default_decoder(model, effort=settings.effort), settings)
     return chosen.model_copy(update={"name": settings.name or chosen.name})
+
+
+def _in_precision(settings: S, auto: Auto) -> S:
+    return with_bp(settings, lambda bp: bp.model_copy(update={"precision": auto.precision}))

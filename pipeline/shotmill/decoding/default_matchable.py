@@ -14,12 +14,15 @@ _MOST_BP_FAULTS: dict[Effort, float] = {"normal": 45, "high": 70}
 _MOST_BP_CHECKS = 1000  # in one basis
 
 
-def suits_matching(views: Views, effort: Effort) -> bool:
-    """Whether matching can decode the model, and it is too large or too noisy for BP."""
+def suits_matching(views: Views, effort: Effort, layers: int | None = None) -> bool:
+    """Whether matching can decode the model, and it is too large or too noisy for BP. With
+    `layers`, the second is asked of a window that has so many."""
     if not is_matchable(views) or (views.graph("other").num_edges and not views.bases_are_whole):
         return False
-    checks = max(views.graph(view).num_checks for view in views.answering)
-    return checks > _MOST_BP_CHECKS or views.model.priors.sum() > _MOST_BP_FAULTS[effort]
+    share = min(1, layers / (len(views.layers) - 1)) if layers else 1
+    checks = max(views.graph(view).num_checks for view in views.answering) * share
+    faults = float(views.model.priors.sum()) * share
+    return checks > _MOST_BP_CHECKS or faults > _MOST_BP_FAULTS[effort]
 
 
 def pairing_stage(views: Views, effort: Effort) -> Pairing | None:

@@ -3,8 +3,10 @@
 import math
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
+from shotmill.decoding.nesting import bp_of, stages_of, steps_of, windows_of
+from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import (
     Auto,
     Ensemble,
@@ -13,11 +15,10 @@ from shotmill.decoding.settings import (
     Parts,
     Relay,
     Settings,
+    SimpleStage,
     Sinter,
-    StageSettings,
     Table,
-    bp_of,
-    stages_of,
+    Window,
 )
 from shotmill.decoding.stages.matching import check_matchable
 from shotmill.decoding.stages.pairing import checked_planar_graphs
@@ -34,12 +35,15 @@ def check_decodable(settings: Settings, model: Model) -> None:
         return
     if any(bp.detectors != "all" for bp in bp_of(settings)):
         model.other_basis  # noqa: B018
-    if any(isinstance(stage, Table) for stage in stages_of(settings)):
+    steps = steps_of(settings)
+    if any(isinstance(stage, Table) for stage in steps):
         small_parts(Views(model).model)
-    if any(isinstance(stage, Matching) for stage in stages_of(settings)):
+    if any(isinstance(stage, Matching) for stage in steps):
         check_matchable(Views(replace(model, circuit=None)))
-    if any(isinstance(stage, Pairing) for stage in stages_of(settings)):
+    if any(isinstance(stage, Pairing) for stage in steps):
         checked_planar_graphs(Views(replace(model, circuit=None)))
+    for window in Recipe.of(model, settings).inner if windows_of(settings) else ():
+        check_decodable(window.settings, window.model)
 
 
 def hard_shot_work(settings: Settings, model: Model) -> float:
@@ -54,12 +58,11 @@ def hard_shot_work(settings: Settings, model: Model) -> float:
 
 
 def identifying_fields(settings: Settings) -> list[dict[str, Any]]:
-    """The fields that are part of a point's identity, with an entry for each stage and for each
-    ensemble's decoder."""
-    found: list[dict[str, Any]] = []
-    for stage in stages_of(settings):
-        fields = stage.identifying_fields()
-        found += [fields, fields.pop("decoder")] if isinstance(stage, Ensemble) else [fields]
+    """The fields that are part of a point's identity, with an entry for each stage."""
+    found = [step.identifying_fields() for step in steps_of(settings)]
+    for fields, step in zip(found, steps_of(settings), strict=True):
+        if isinstance(step, Window):
+            fields["decoder"] = identifying_fields(cast(Settings, step.decoder))
     return found
 
 
@@ -99,11 +102,13 @@ def decoder_labels(settings: Settings, auto: Auto | None = None) -> dict[str, An
     shared = {k: v for k, v in first.items() if all(stage.get(k) == v for stage in rest)}
     if shared.get("osd_order") is None:
         shared.pop("osd_ranking", None)
+    if len(windows := windows_of(settings)) == 1:
+        shared |= {"window_width": windows[0].width, "window_step": windows[0].step}
     name = settings.name or (settings.decoder if isinstance(settings, Sinter) else settings.kind)
     return {**shared, "kind": settings.kind, "decoder": name}
 
 
-def _stage_labels(stage: StageSettings) -> dict[str, Any]:
+def _stage_labels(stage: SimpleStage) -> dict[str, Any]:
     labels = stage.model_dump(exclude={"name", "decoder", "min_confidence"})
     if isinstance(stage, Ensemble):
         return _stage_labels(stage.decoder) | labels | {"detectors": None}

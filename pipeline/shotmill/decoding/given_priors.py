@@ -14,6 +14,7 @@ from shotmill.decoding.bit_map import BitMap
 from shotmill.decoding.bits import Array
 from shotmill.decoding.chain import Chain
 from shotmill.decoding.default import for_model
+from shotmill.decoding.nesting import stages_of, steps_of
 from shotmill.decoding.settings import (
     Auto,
     Bp,
@@ -24,7 +25,6 @@ from shotmill.decoding.settings import (
     Relay,
     Settings,
     Table,
-    stages_of,
 )
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
@@ -65,8 +65,9 @@ def _without_host_stages(chosen: Settings, auto: Auto) -> Settings:
     if isinstance(chosen, Parts):
         decoders = tuple(_without_host_stages(each, auto) for each in chosen.decoders)
         return chosen.model_copy(update={"decoders": decoders})
-    stages = [stage for stage in stages_of(chosen) if takes_priors(stage)]
-    if not takes_priors(stages_of(chosen)[-1]):
+    steps = steps_of(chosen)
+    stages = [step for step in steps if takes_priors(step)]
+    if not takes_priors(steps[-1]):
         stages.append(Ensemble(decoder=Relay(legs=4, osd_order=10, precision=auto.precision)))
     return Cascade(name=chosen.name, stages=tuple(stages))
 

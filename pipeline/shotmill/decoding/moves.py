@@ -14,12 +14,15 @@ from numpy.typing import NDArray
 from scipy.special import logit
 
 from shotmill.decoding.answers import WEIGHT_UNIT
+from shotmill.decoding.backend import Backend
+from shotmill.decoding.bits import Array
 from shotmill.problems.keys import ABSENT, Keys, KeyTable, column_keys, find, key_table
 from shotmill.problems.model import Model
 
 Indices = NDArray[np.int64]
 
 SWEEP_STEP = int(1.5 / WEIGHT_UNIT)  # how much less a move may gain than the best that competes
+CUT_SHORT = -1  # as a key of `Moves.flips`: a window's end cuts the fault, so it has no class
 _HEAVIEST = 600.0  # Three weights then fit an int32.
 _MOST_NEIGHBOURS = 2000  # A fault whose every detector sees more gets no moves, to bound the time.
 
@@ -35,12 +38,23 @@ class Moves(NamedTuple):
     flips: Keys  # the key of each fault's observables
 
     @classmethod
-    def of(cls, model: Model) -> Moves:
-        checks, flips = model.checks, column_keys(model.observables, first_row=model.num_detectors)
-        starts, partners = sums_of_two(model, column_keys(checks) ^ flips)
+    def of(cls, model: Model, classes: Keys | None = None) -> Moves:
+        """A window gives its faults' `classes`, since its observables are not logical ones."""
+        checks, flips = model.checks, classes
+        keys = column_keys(checks)
+        if flips is None:
+            flips = column_keys(model.observables, first_row=model.num_detectors)
+            keys ^= flips
+        starts, partners = _sums_of_two(model, keys)
         edges = checks.indptr.astype(np.uint32), checks.indices.astype(np.uint32)
         weights = fault_weights(model.priors).astype(np.int32)[None]
         return cls(weights, starts.astype(np.uint32), partners.astype(np.uint32), *edges, flips)
+
+
+def lighten(solutions: Array, moves: Moves, backend: Backend) -> None:
+    """Make every move that gains. An X and a Z fault become the Y that is likelier than both."""
+    totals = backend.xp.zeros(len(solutions), np.int64)
+    backend.for_rows("improve", len(solutions), moves, solutions, totals)
 
 
 def fault_weights(priors: NDArray[np.float64]) -> Indices:
@@ -48,7 +62,7 @@ def fault_weights(priors: NDArray[np.float64]) -> Indices:
     return np.array(np.rint(np.minimum(-logit(priors), _HEAVIEST) / WEIGHT_UNIT), np.int64)
 
 
-def sums_of_two(model: Model, keys: Keys) -> tuple[Indices, Indices]:
+def _sums_of_two(model: Model, keys: Keys) -> tuple[Indices, Indices]:
     """Where each fault's pairs begin, and the pairs of other faults whose keys add up to its."""
     usable = (model.priors > 0) & (np.diff(model.checks.indptr) > 0)
     likeliest = np.argsort(-model.priors, kind="stable")

@@ -2,7 +2,8 @@
 
 from typing import Literal, cast
 
-from shotmill.decoding.settings import Bp, MinSum, Precision, S, SumProduct, stages_of, with_bp
+from shotmill.decoding.nesting import stages_of, with_bp
+from shotmill.decoding.settings import Bp, MinSum, Precision, S, SumProduct
 from shotmill.errors import ShotmillError
 
 BackendName = Literal["cpu", "gpu"]
@@ -18,7 +19,7 @@ def with_precision(settings: S, backend: BackendName) -> S:
     """The settings with every "auto" precision resolved, and each checked against the backend."""
     # One object may be two stages of a cascade, so the last is told apart in a deep copy.
     settings = cast(S, type(settings).model_validate(settings.model_dump()))
-    last = stages_of(settings)[-1]
+    last = next(reversed(stages_of(settings)), None)
 
     def resolved(bp: Bp) -> Bp:
         return bp.model_copy(update={"precision": _precision(bp, backend, last=bp is last)})

@@ -13,8 +13,11 @@ from shotmill.decoding.answers import Extras, Stage
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.chain import Chain, Step
 from shotmill.decoding.graph import Graph
+from shotmill.decoding.nesting import stages_of, steps_of, windows_of
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.settings import (
+    HINT_LEGS,
+    MAX_ITERATIONS,
     Bp,
     Ensemble,
     Lookup,
@@ -22,11 +25,12 @@ from shotmill.decoding.settings import (
     Pairing,
     Parts,
     Precision,
+    Relay,
     Settings,
     Sinter,
     StageSettings,
     Table,
-    stages_of,
+    Window,
 )
 from shotmill.decoding.stages.baseline import BaselineRecipe
 from shotmill.decoding.stages.baseline_code import BaselineCode, find_code
@@ -37,7 +41,9 @@ from shotmill.decoding.stages.pairing import PairingStage
 from shotmill.decoding.stages.parts import PartKind, PartsStage, kinds_of_parts
 from shotmill.decoding.stages.propagation import Propagation, decoded_views
 from shotmill.decoding.stages.table import TableStage
-from shotmill.decoding.views import OPPOSITE, Views
+from shotmill.decoding.stages.window import WindowRecipes, WindowStage
+from shotmill.decoding.views import OPPOSITE, View, Views, WindowFacts
+from shotmill.decoding.windows import Windows
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
 
@@ -61,10 +67,15 @@ class Recipe:
     views: Views
     baselines: dict[Sinter, BaselineRecipe] = field(default_factory=dict)
     parts: tuple[tuple[PartKind, Recipe], ...] = ()
+    windows: dict[Window, WindowRecipes] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, model: Model, settings: Settings, find: Callable[[Sinter], BaselineCode] = find_code
+        cls,
+        model: Model,
+        settings: Settings,
+        find: Callable[[Sinter], BaselineCode] = find_code,
+        window: WindowFacts | None = None,
     ) -> Recipe:
         bare = replace(model, circuit=None, dem=None, sampled_circuit=None)
         if isinstance(settings, Parts):
@@ -78,33 +89,36 @@ class Recipe:
                 cls.of(kind.model, given[i % len(given)], find) for i, kind in enumerate(kinds)
             )
             return cls(settings, Views(bare), parts=tuple(zip(kinds, recipes, strict=True)))
-        stages = stages_of(settings)
-        if any(isinstance(stage, Bp) and stage.detectors != "all" for stage in stages):
+        if any(isinstance(stage, Bp) and stage.detectors != "all" for stage in stages_of(settings)):
             bare = replace(bare, given_basis=np.flatnonzero(~model.other_basis))
+        views, steps = Views(bare, window), steps_of(settings)
         baselines = {
-            s: BaselineRecipe.of(model, s, find(s)) for s in stages if isinstance(s, Sinter)
+            s: BaselineRecipe.of(model, s, find(s)) for s in steps if isinstance(s, Sinter)
         }
-        return cls(settings, Views(bare), baselines)
+        windows = {each: _window_recipes(views, each, find) for each in windows_of(settings)}
+        return cls(settings, views, baselines, windows=windows)
 
     @property
     def model(self) -> Model:
         return self.views.model
 
     def all_baselines(self) -> list[BaselineRecipe]:
-        """One for each sinter stage, in order, and for each kind of part that has that stage."""
-        if self.parts:
-            return [each for _, recipe in self.parts for each in recipe.all_baselines()]
-        return [self.baselines[s] for s in stages_of(self.settings) if isinstance(s, Sinter)]
+        """One for each sinter stage, in order, and for each kind of part or window that has it."""
+        own = [self.baselines[s] for s in steps_of(self.settings) if s in self.baselines]
+        return own + [each for recipe in self.inner for each in recipe.all_baselines()]
+
+    @property
+    def inner(self) -> list[Recipe]:
+        """The recipes of its kinds of part, and of its kinds of window."""
+        windows = (recipe for each in self.windows.values() for recipe in each.recipes)
+        return [*(recipe for _, recipe in self.parts), *windows]
 
     def build(self, backend: Backend, extras: Extras = Extras()) -> Chain:  # noqa: B008
         if isinstance(self.settings, Parts):
             stage = PartsStage(self.model, self.parts, backend, extras)
             return Chain([Step(stage, 0)], 1, self.views, backend)
-        stages = stages_of(self.settings)
-        steps = [
-            Step(self._stage(s, backend, extras), s.min_confidence, isinstance(s, _SEARCHES))
-            for s in stages
-        ]
+        stages = steps_of(self.settings)
+        steps = [self._step(each, backend, extras) for each in stages]
         # A lookup may settle few shots, so the stage after it must not wait for a large batch.
         early = len(list(takewhile(lambda each: isinstance(each, Lookup), stages[:-1]))) + 1
         return Chain(steps, early, self.views, backend)
@@ -117,18 +131,32 @@ class Recipe:
         ]
         return any(changed)
 
-    def _stage(self, settings: StageSettings, backend: Backend, extras: Extras) -> Stage:
+    def _step(self, settings: StageSettings, backend: Backend, extras: Extras) -> Step:
+        stage: Stage
+        if isinstance(settings, Window):
+            own, rest = self.windows[settings], self._other_windows(settings, extras)
+            stage = WindowStage(own, rest, self.views, backend, extras)
+            return Step(stage, settings.min_confidence, windows=len(own.windows.places))
         if isinstance(settings, Sinter):
-            return self.baselines[settings].stage(self.views, backend, extras)
-        kind = next(runner for kind, runner in _STAGES.items() if isinstance(settings, kind))
-        return kind(settings, self.views, backend, extras)
+            stage = self.baselines[settings].stage(self.views, backend, extras)
+        else:
+            kind = next(runner for kind, runner in _STAGES.items() if isinstance(settings, kind))
+            stage = kind(settings, self.views, backend, extras)
+        return Step(stage, settings.min_confidence, isinstance(settings, _SEARCHES))
+
+    def _other_windows(self, settings: Window, extras: Extras) -> WindowRecipes | None:
+        """Those that complete the corrections in a basis that the answer does not need."""
+        committed = tuple(self.windows[settings].windows.kinds[0].committed)
+        if extras.corrections != "all" or committed != ("basis",):
+            return None
+        relay = Relay(detectors="basis", legs=HINT_LEGS, osd_order=0, precision="float32")
+        rest = settings.model_copy(update={"decoder": relay})
+        return _window_recipes(self.views, rest, find_code, ("other",))
 
     def _graphs(self) -> list[tuple[Graph, Bp]]:
         """Each graph that BP runs on, with the settings that it runs with."""
-        if self.parts:
-            return [each for _, recipe in self.parts for each in recipe._graphs()]
         found = []
-        for stage in stages_of(self.settings):
+        for stage in () if self.parts else steps_of(self.settings):
             if isinstance(stage, Ensemble):
                 found += [(view, stage.decoder) for view in self.views.in_turn]
             elif isinstance(stage, Bp):
@@ -137,4 +165,25 @@ class Recipe:
                     (v, stage)
                     for v in (OPPOSITE if correlated else decoded_views(stage, self.views))
                 ]
-        return [(self.views.graph(view), bp) for view, bp in found]
+        own = [(self.views.graph(view), bp) for view, bp in found]
+        return own + [each for recipe in self.inner for each in recipe._graphs()]
+
+
+def _window_recipes(
+    views: Views,
+    settings: Window,
+    find: Callable[[Sinter], BaselineCode],
+    committed: tuple[View, ...] = (),
+) -> WindowRecipes:
+    windows = Windows.of(views, settings, committed)
+    if (most := len(windows.places) * settings.most_iterations) > MAX_ITERATIONS:
+        raise ShotmillError(
+            f"a shot's windows could take {most:,} iterations, and the limit is {MAX_ITERATIONS:,}"
+        )
+    looks_up = any(isinstance(stage, Lookup) for stage in stages_of(settings))
+    decoder, distance = cast(Settings, settings.decoder), views.distance if looks_up else 0
+    recipes = [
+        Recipe.of(kind.model, decoder, find, WindowFacts(kind.classes, distance))
+        for kind in windows.kinds
+    ]
+    return WindowRecipes(windows, recipes)

@@ -1,9 +1,9 @@
 """What a decoder is asked to do. The same classes are the Python API, the TOML and the form."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar, cast
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import Field, TypeAdapter, model_validator
+from pydantic import Field, TypeAdapter, field_validator, model_validator
 
 from shotmill.strict import Count, Strict
 
@@ -39,6 +39,7 @@ Iterations = Annotated[Count, Field(ge=1, le=MAX_ITERATIONS)]
 Gamma = Annotated[float, Field(ge=-1, le=1)]
 Scale = Annotated[float, Field(gt=0, le=1)]
 _KIND = Field(description="Names this kind of decoder. Leave it as it is.")
+_STAGES = Field(min_length=1, max_length=MAX_STAGES, description="The decoders, cheapest first.")
 
 
 class _Decoder(Strict):
@@ -312,10 +313,81 @@ class Sinter(_Stage):
     )
 
 
-StageSettings = Bp | Ensemble | Table | Lookup | Pairing | Matching | Sinter
+class Auto(_Decoder):
+    """The default: a cascade that is chosen to suit each model, and recorded in full.
+
+    Example:
+        >>> Auto().effort, Auto(effort="high").effort
+        ('normal', 'high')
+    """
+
+    kind: Annotated[Literal["auto"], _KIND] = "auto"
+    effort: Effort = Field(
+        default="normal", description="High makes fewer errors, and takes about ten times as long."
+    )
+    precision: Literal["auto", Precision] = Field(
+        default="auto", description="Of every stage. Auto is float16 on a GPU, and else float32."
+    )
 
 
-class Cascade(_Decoder):
+class FlatCascade(_Decoder):
+    """A cascade with no window among its stages. It keeps the form's schema free of recursion."""
+
+    kind: Annotated[Literal["cascade"], _KIND] = "cascade"
+    stages: tuple[Tagged[Bp | Ensemble | Table | Lookup | Matching | Sinter], ...] = _STAGES
+
+    @property
+    def most_iterations(self) -> int:
+        return sum(stage.most_iterations for stage in self.stages)
+
+
+class Window(_Stage):
+    """Decodes a long model a few layers of detectors at a time, as a real machine must.
+
+    Each window commits the faults of its first `step` layers, and the next begins after those.
+
+    Example:
+        >>> import shotmill
+        >>> circuit = shotmill.memory_circuit("repetition", 0.01, distance=3, rounds=8)
+        >>> settings = Window(width=5, step=2, decoder=MinSum(osd_order=0))
+        >>> decoder = shotmill.Decoder(shotmill.Model.from_circuit(circuit), settings)
+        >>> events = circuit.compile_detector_sampler().sample(10)
+        >>> decoder.decode(events).window_iterations.shape  # nine layers make three windows
+        (10, 3)
+    """
+
+    kind: Annotated[Literal["window"], _KIND] = "window"
+    width: Annotated[Count, Field(ge=1)] = Field(description="The layers that a window decodes.")
+    step: Annotated[Count, Field(ge=1)] = Field(description="The layers that it commits.")
+    decoder: Tagged[Auto | Bp | Ensemble | Table | Lookup | Matching | Sinter | FlatCascade] = (
+        Field(default=Auto(), description="What decodes each window.")
+    )
+
+    @property
+    def most_iterations(self) -> int:
+        """Of one window."""
+        return self.decoder.most_iterations
+
+    @field_validator("decoder", mode="before")
+    @classmethod
+    def _flat(cls, decoder: Any) -> Any:
+        return dict(decoder) if isinstance(decoder, Cascade) else decoder
+
+    @model_validator(mode="after")
+    def _leaves_no_gap(self) -> Self:
+        if self.step > self.width:
+            raise ValueError(
+                f"step ({self.step}) is more than width ({self.width}), so some layers would never "
+                "be decoded"
+            )
+        return self
+
+
+SimpleStage = Bp | Ensemble | Table | Lookup | Pairing | Matching | Sinter
+StageSettings = SimpleStage | Window
+
+
+class Cascade(FlatCascade):
     """Stages tried in order. A shot goes on if it is unconverged, or lacks `min_confidence`.
 
     Example:
@@ -323,14 +395,7 @@ class Cascade(_Decoder):
         90
     """
 
-    kind: Annotated[Literal["cascade"], _KIND] = "cascade"
-    stages: tuple[Tagged[StageSettings], ...] = Field(
-        min_length=1, max_length=MAX_STAGES, description="The decoders, cheapest first."
-    )
-
-    @property
-    def most_iterations(self) -> int:
-        return sum(stage.most_iterations for stage in self.stages)
+    stages: tuple[Tagged[StageSettings], ...] = _STAGES  # type: ignore[assignment]
 
 
 class Parts(_Decoder):
@@ -351,58 +416,8 @@ class Parts(_Decoder):
         return max(decoder.most_iterations for decoder in self.decoders)
 
 
-class Auto(_Decoder):
-    """The default: a cascade that is chosen to suit each model, and recorded in full.
-
-    Example:
-        >>> Auto().effort, Auto(effort="high").effort
-        ('normal', 'high')
-    """
-
-    kind: Annotated[Literal["auto"], _KIND] = "auto"
-    effort: Effort = Field(
-        default="normal", description="High makes fewer errors, and takes about ten times as long."
-    )
-    precision: Literal["auto", Precision] = Field(
-        default="auto", description="Of every stage. Auto is float16 on a GPU, and else float32."
-    )
-
-
 Settings = StageSettings | Cascade | Parts
 S = TypeVar("S", bound=Settings)
-
-
-def stages_of(settings: Settings) -> tuple[StageSettings, ...]:
-    """Its stages in order, or those of each of its parts in turn."""
-    if isinstance(settings, Parts):
-        return tuple(stage for decoder in settings.decoders for stage in decoder.stages)
-    return settings.stages if isinstance(settings, Cascade) else (settings,)
-
-
-def stage_count(settings: Settings) -> int:
-    """The most stages that a shot can reach."""
-    cascades = settings.decoders if isinstance(settings, Parts) else [settings]
-    return max(len(stages_of(each)) for each in cascades)
-
-
-def bp_of(settings: Settings) -> list[Bp]:
-    """Its stages of BP, and the decoders of its ensembles."""
-    inner = (s.decoder if isinstance(s, Ensemble) else s for s in stages_of(settings))
-    return [each for each in inner if isinstance(each, Bp)]
-
-
-def with_bp(settings: S, change: Callable[[Bp], Bp]) -> S:
-    """The same settings, with `change` applied to each of `bp_of(settings)`."""
-    update: dict[str, Any] = {}
-    if isinstance(settings, Bp):
-        return cast(S, change(settings))
-    if isinstance(settings, Ensemble):
-        update["decoder"] = change(settings.decoder)
-    elif isinstance(settings, Cascade):
-        update["stages"] = tuple(with_bp(stage, change) for stage in settings.stages)
-    elif isinstance(settings, Parts):
-        update["decoders"] = tuple(with_bp(decoder, change) for decoder in settings.decoders)
-    return cast(S, settings.model_copy(update=update))
 
 
 def settings_from_json(text: str) -> Settings:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,25 @@ from shotmill.decoding.correlation import Links
 from shotmill.decoding.distance import rough_distance
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.moves import Moves
-from shotmill.problems.keys import ABSENT, column_keys, find_all, key_table
+from shotmill.errors import ShotmillError
+from shotmill.problems.keys import ABSENT, Keys, column_keys, find_all, key_table
+from shotmill.problems.layers import layer_bounds
 from shotmill.problems.model import Model
 
 View = Literal["all", "basis", "other"]
 OPPOSITE: dict[View, View] = {"basis": "other", "other": "basis"}
 HIGH_DISTANCE = 12
+
+
+class WindowFacts(NamedTuple):
+    """What a window's stages need to know of the whole model, whose logical classes it cannot see.
+
+    Attributes:
+        classes: The key of the logical observables that each fault flips, or `moves.CUT_SHORT`.
+    """
+
+    classes: Keys
+    distance: int
 
 
 class Views:
@@ -29,12 +42,15 @@ class Views:
         model: The model with each prior above a half replaced by its complement. `Chain` accounts
             for those faults, so no stage need know of them.
         likely: The faults that were replaced.
+        window: Given if the model is a window of a longer one.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, window: WindowFacts | None = None) -> None:
+        self.window = window
         self.model, self.likely = replace(model, priors=model.doubt), model.likely
         self._graphs: dict[View, Graph] = {}
         self._variables: dict[View, NDArray[np.int64]] = {}
+        self._faults: dict[View, NDArray[np.int64]] = {}
         self._links: dict[View, Links] = {}
 
     def graph(self, view: View) -> Graph:
@@ -70,12 +86,17 @@ class Views:
         """A fault that stands for each variable: the likeliest that does nothing else, if any."""
         if view == "all":
             return self.graph(view).faults
-        variables = self.variables(view)
-        order = np.lexsort((self.model.priors, self._is_pure(view)))
-        order = order[variables[order] != ABSENT]
-        faults = np.empty(self.graph(view).num_variables, np.int64)
-        faults[variables[order]] = order
-        return faults
+        if view not in self._faults:
+            variables = self.variables(view)
+            order = np.lexsort((self.model.priors, self._is_pure(view)))
+            order = order[variables[order] != ABSENT]
+            self._faults[view] = np.empty(self.graph(view).num_variables, np.int64)
+            self._faults[view][variables[order]] = order
+        return self._faults[view]
+
+    def stand_ins(self, view: View, faults: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The fault that stands for each of these faults' parts in the view."""
+        return faults if view == "all" else self.faults(view)[self.variables(view)[faults]]
 
     def links(self, view: View) -> Links:
         """How an answer in the opposite basis changes this one's priors."""
@@ -100,6 +121,18 @@ class Views:
             for view in OPPOSITE
         )
 
+    def check_bases_are_whole(self) -> None:
+        if not self.bases_are_whole:
+            raise ShotmillError(
+                "answers in this model's two bases do not add up to its own faults, so this "
+                'decoder has no corrections. Use BP with detectors="all" in every stage.'
+            )
+
+    @cached_property
+    def layers(self) -> NDArray[np.int64]:
+        """Where each layer of detectors begins, and then where the last one ends."""
+        return layer_bounds(self.model.checks)
+
     @property
     def in_turn(self) -> tuple[View, ...]:
         """The views that, decoded one after the other, give a solution of the whole model."""
@@ -109,6 +142,8 @@ class Views:
     def distance(self) -> int:
         """A rough upper bound on the fewest faults that make an unseen logical error. It is
         HIGH_DISTANCE if none were found that are fewer."""
+        if self.window:
+            return self.window.distance
         views = self.answering if self.bases_are_whole else self.in_turn
         return min(rough_distance(self.graph(view), HIGH_DISTANCE) for view in views)
 
@@ -120,7 +155,7 @@ class Views:
 
     @cached_property
     def moves(self) -> Moves:
-        return Moves.of(self.model)
+        return Moves.of(self.model, self.window.classes if self.window else None)
 
     def _is_pure(self, view: View) -> NDArray[np.bool_]:
         """Whether each fault does nothing in the opposite basis."""

@@ -16,7 +16,8 @@ import numpy as np
 from shotmill.decoding import bits
 from shotmill.decoding.answers import Answers
 from shotmill.decoding.bits import Array
-from shotmill.decoding.settings import MAX_CONFIDENCE, MAX_ITERATIONS, Settings, stage_count
+from shotmill.decoding.nesting import stage_count, windows_of
+from shotmill.decoding.settings import MAX_CONFIDENCE, MAX_ITERATIONS, Settings
 
 # The least iteration count of each bin: every count up to 16, then four bins to a doubling.
 ITERATION_BINS = np.concatenate(
@@ -45,6 +46,7 @@ class Add(NamedTuple):
     Attributes:
         amount: A bool, or an integer from 0 to 2^32 − 1. The default is 1.
         bin: Where along the counter's dimension the amount goes. The default is the first bin.
+            If it has columns, each is a bin that gets 1. A negative bin gets nothing.
         bin_bits: In place of `bin`, uint32 words with a bit for each bin that gets the amount.
     """
 
@@ -88,6 +90,10 @@ def _iteration_bin(iterations: Array) -> Array:
     return bits.module_of(iterations).where(iterations < 16, iterations, quarters - 4 * 1023)
 
 
+def _iteration_labels(most: int) -> Sequence[int]:
+    return list(map(int, ITERATION_BINS[most >= ITERATION_BINS]))
+
+
 def _confidence_bin(confidence: Array) -> Array:
     return (confidence / np.float32(CONFIDENCE_STEP)).astype(np.int32)
 
@@ -127,7 +133,18 @@ ITERATION_HISTOGRAM = Counter(
     "shots that took from this many iterations up to the next bin's",
     "iteration_bin",
     rule=lambda shots: Add(bin=_iteration_bin(shots.answers.iterations)),
-    labels=lambda settings, _: ITERATION_BINS[settings.most_iterations >= ITERATION_BINS].tolist(),
+    labels=lambda settings, _: _iteration_labels(
+        MAX_ITERATIONS if windows_of(settings) else settings.most_iterations
+    ),
+)
+WINDOW_ITERATION_HISTOGRAM = Counter(
+    "window_iteration_histogram",
+    "windows that took from this many iterations up to the next bin's",
+    "window_iteration_bin",
+    rule=lambda shots: Add(bin=_iteration_bin(shots.answers.window_iterations)),
+    labels=lambda settings, _: _iteration_labels(
+        max((window.most_iterations for window in windows_of(settings)), default=0)
+    ),
 )
 OBSERVABLE_ERRORS = Counter(
     "observable_errors",
@@ -153,5 +170,5 @@ CONFIDENCE_ERRORS = replace(
 
 COUNTERS = (
     *(ERRORS, UNCONVERGED, ITERATIONS, STAGE_SHOTS, ITERATION_HISTOGRAM, OBSERVABLE_ERRORS),
-    *(CONFIDENCE_SHOTS, CONFIDENCE_ERRORS),
+    *(CONFIDENCE_SHOTS, CONFIDENCE_ERRORS, WINDOW_ITERATION_HISTOGRAM),
 )

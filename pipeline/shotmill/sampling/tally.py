@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.bits import Array
 from shotmill.decoding.settings import Settings
-from shotmill.sampling.counters import COUNTERS, DISCARDS, SHOTS, STAGE_SHOTS, Outcomes
+from shotmill.sampling.counters import COUNTERS, DISCARDS, SHOTS, STAGE_SHOTS, Add, Outcomes
 from shotmill.sampling.kernels import kernels_for
 
 # By name, with a row for each block, and a column for each bin if the counter has a dimension.
@@ -28,13 +28,18 @@ class Tally:
         """Add rows `edges[i]` up to `edges[i + 1]` of `outcomes` to block i."""
         xp, histogram = self._backend.xp, kernels_for(self._backend).histogram
         for counter, first, width in zip(COUNTERS, self._firsts, self._widths, strict=True):
+            add, kept, ends = counter.rule(outcomes), outcomes.kept, edges
+            if add.bin is not None and add.bin.ndim == 2:  # Each entry counts as a shot of its own.
+                if not (columns := add.bin.shape[1]):
+                    continue
+                add, kept, ends = Add(bin=add.bin.ravel()), kept.repeat(columns), edges * columns
             arrays = (
                 xp.empty(shape, np.uint32)
                 if each is None
                 else xp.ascontiguousarray(each, np.uint32)
-                for each, shape in zip(counter.rule(outcomes), (0, 0, (0, 0)), strict=True)
+                for each, shape in zip(add, (0, 0, (0, 0)), strict=True)
             )
-            histogram(edges, outcomes.kept, *arrays, self._table, first, width)
+            histogram(ends, kept, *arrays, self._table, first, width)
 
     def counts(self) -> Counts:
         """A shot that was not added, or not kept, reached no stage. It counts as a discard."""

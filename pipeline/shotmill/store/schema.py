@@ -48,6 +48,8 @@ LABELS = (
     Label("kind", "text", "the decoder's kind"),
     Label("effort", "text", "how much the default decoder spends on doubtful shots"),
     Label("members", "integer", "how many members an ensemble has"),
+    Label("window_width", "integer", "how many layers a window decodes"),
+    Label("window_step", "integer", "how many it commits"),
     Label("detectors", "text", "which detectors are decoded"),
     Label("precision", "text", "the precision that BP ran in"),
     Label("early_exit", "flag", "whether BP stops once the syndrome is explained"),

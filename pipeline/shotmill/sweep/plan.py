@@ -18,9 +18,10 @@ from shotmill.decoding.description import (
     stage_packages,
 )
 from shotmill.decoding.heralded import decoded_model, settings_for
+from shotmill.decoding.nesting import stages_of
 from shotmill.decoding.precision import PRECISIONS, BackendName, with_precision
 from shotmill.decoding.recipe import Recipe
-from shotmill.decoding.settings import Auto, Settings, Sinter, settings_from_json, stages_of
+from shotmill.decoding.settings import Auto, Settings, Sinter, settings_from_json
 from shotmill.decoding.stages.baseline_code import find_code
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.model import Model

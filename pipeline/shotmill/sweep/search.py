@@ -20,7 +20,8 @@ from scipy.stats import binomtest
 from shotmill.cluster.pool import WorkerPool
 from shotmill.decoding.default import for_model
 from shotmill.decoding.devices import BackendChoice
-from shotmill.decoding.settings import MinSum, Relay, Settings, bp_of, with_bp
+from shotmill.decoding.nesting import bp_of, with_bp
+from shotmill.decoding.settings import MinSum, Relay, Settings
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
 from shotmill.sweep.plan import ModelCache

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from shotmill import Auto, Cascade, Decoder, Ensemble, Lookup, MinSum, Model, Relay, Table
-from shotmill.decoding.settings import with_bp
+from shotmill.decoding.nesting import with_bp
 from support import assert_same_answers, built_in, matrix_shots, ragged_model
 
 pytestmark = pytest.mark.gpu
@@ -33,7 +33,8 @@ CASES = {
     "lookup of one fault": (ragged_model, Cascade(stages=[Lookup(max_faults=1), BRIEF])),
     "default, distance 3": (lambda: built_in("color", 0.004, distance=3, rounds=9), DEFAULT),
     "default, distance 5": (lambda: built_in("surface", 0.003, distance=5), DEFAULT),
-    "default, matching": (lambda: built_in("surface", 0.005, distance=5, rounds=60), DEFAULT),
+    "default, matching": (lambda: built_in("surface", 0.007, distance=11), DEFAULT),
+    "default, windows": (lambda: built_in("surface", 0.005, distance=5, rounds=19), DEFAULT),
     "table": (lambda: built_in("surface", 0.03, distance=3, rounds=2), Table()),
     "parts": (side_by_side, DEFAULT),
     "many observables": (many_observables, MinSum(max_iterations=4, osd_order=0)),

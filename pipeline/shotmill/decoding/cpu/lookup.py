@@ -45,7 +45,7 @@ def look_up(
             weights[row] = 0
         if not 0 < fired <= most_fired or (max_faults == 1 and find(table, key) == ABSENT):
             continue
-        best, rival, best_flips = NO_SOLUTION, NO_SOLUTION, np.uint64(0)
+        best, rival, best_flips = np.int64(NO_SOLUTION), np.int64(NO_SOLUTION), np.uint64(0)
         for place in range(index.starts[detector], index.starts[detector + 1]):
             one, other = index.faults[place], ABSENT
             weight, flips = np.int64(index.weights[one]), index.flips[one]

@@ -17,7 +17,7 @@ from shotmill.decoding.bit_map import PackedColumns
 from shotmill.decoding.correlation import Links
 from shotmill.decoding.cpu.lookup import look_up as look_up
 from shotmill.decoding.cpu.propagate import mix
-from shotmill.decoding.moves import SWEEP_STEP, Moves
+from shotmill.decoding.moves import CUT_SHORT, SWEEP_STEP, Moves
 from shotmill.decoding.shot_priors import Groups
 from shotmill.problems.heralds import NO_HERALD, Causes
 
@@ -212,19 +212,19 @@ def _absorb(
         fault, piece = faults[place], pieces[pieces[place]]
         pieces[place], costs[place], flips[place] = piece, 0, 0
         costs[piece] += _toggle_cost(own, weights, fault)
-        flips[piece] ^= np.int64(moves.flips[fault])
+        flip = np.int64(moves.flips[fault])
+        flips[piece] = CUT_SHORT if CUT_SHORT in (flip, flips[piece]) else flips[piece] ^ flip
         for edge in range(moves.edge_starts[fault], moves.edge_starts[fault + 1]):
             owners[moves.edge_detectors[edge]] = 0
 
     change, logical = 0, _NONE
     for place in range(count):
         piece = pieces[place]
-        if not flips[piece] and costs[piece] < 0:
+        is_logical = flips[piece] not in (0, CUT_SHORT)
+        if not is_logical and costs[piece] < 0:
             _toggle(own, faults[place])
             change += costs[piece] * (piece == place)
-        elif (
-            flips[piece] and piece == place and (logical == _NONE or costs[piece] < costs[logical])
-        ):
+        elif is_logical and piece == place and (logical == _NONE or costs[piece] < costs[logical]):
             logical = place
     return change, count, logical
 

@@ -149,10 +149,10 @@ def decoder_program(
 
 def osd_program(graph: Graph, order: int, extras: Extras, card: Card) -> Program:
     checks, variables = graph.num_checks, graph.num_variables
-    threads = min(1024, WARP << (checks // WARP).bit_length())
     row_bytes = 4 * (word_count(checks) | 1)
     # As `Elimination` and `Scratch` in cuda/osd.cu.
     work = max(8 * (variables + 1), (checks + 1) * row_bytes)
+    threads = _osd_threads(checks, card.shared_per_sm // (work + 4096))
     work += (threads // WARP + 1) * row_bytes + 4 * (checks + 1) + 16
     shared_bytes = work if work <= card.shared_room(0) else 0
     scratch_bytes = _aligned(4 * (variables + checks + order) + work - shared_bytes + 32)
@@ -172,6 +172,12 @@ def osd_program(graph: Graph, order: int, extras: Extras, card: Card) -> Program
         shared_bytes,
         scratch_bytes,
     )
+
+
+def _osd_threads(checks: int, blocks: int) -> int:
+    """Elimination mostly waits at barriers, so small blocks are quicker if many fit on an SM."""
+    shared = max(128, 1024 >> max(0, blocks.bit_length() - 1))
+    return min(shared, WARP << (checks // WARP).bit_length())
 
 
 def _sizes(graph: Graph, syndrome_bits: int, extras: Extras) -> dict[str, int]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from shotmill.decoding.moves import SWEEP_STEP
+from shotmill.decoding.moves import CUT_SHORT, SWEEP_STEP
 
 Constants = Mapping[str, int | float | Sequence[int] | Sequence[float]]
 
@@ -26,7 +26,7 @@ def shots_source() -> str:
 
 
 def rows_source() -> str:
-    return assemble("rows.cu", {"SWEEP_STEP": SWEEP_STEP})
+    return assemble("rows.cu", {"CUT_SHORT": CUT_SHORT, "SWEEP_STEP": SWEEP_STEP})
 
 
 def _with_includes(file: str | Path, seen: set[str | Path]) -> str:

@@ -17,7 +17,6 @@ from shotmill.decoding.moves import fault_weights
 from shotmill.decoding.settings import Lookup
 from shotmill.decoding.views import Views
 from shotmill.problems.keys import Keys, column_keys, key_table, row_keys
-from shotmill.problems.model import Model
 
 _FEWEST_UNTRIED = 3  # faults in an explanation
 
@@ -42,7 +41,8 @@ class FaultIndex(NamedTuple):
     flips: Keys
 
     @classmethod
-    def of(cls, model: Model, faults: NDArray[np.int64]) -> FaultIndex:
+    def of(cls, views: Views, faults: NDArray[np.int64]) -> FaultIndex:
+        model = views.model
         rows, keys = model.checks[:, faults].tocsr(), column_keys(model.checks)
         likeliest = faults[np.argsort(-model.priors[faults], kind="stable")]
         return cls(
@@ -52,7 +52,7 @@ class FaultIndex(NamedTuple):
             keys,
             key_table(keys, likeliest).slots[None],
             fault_weights(model.priors).astype(np.int32),
-            column_keys(model.observables),
+            column_keys(model.observables) * (not views.window),  # A window's are not logical.
         )
 
 
@@ -60,17 +60,19 @@ class LookupStage:
     """Its search follows the model's priors, so it answers no shot that brings its own."""
 
     def __init__(self, settings: Lookup, views: Views, backend: Backend, extras: Extras) -> None:
-        model, graph, self._backend = views.model, views.graph("all"), backend
-        self._index = upload(FaultIndex.of(model, np.sort(graph.faults)), backend)
+        model, self._backend = views.model, backend
+        degrees = np.diff(model.checks.indptr)
+        possible = np.flatnonzero((model.priors > 0) & (degrees > 0))
+        self._index = upload(FaultIndex.of(views, possible), backend)
         self._max_faults = settings.max_faults
-        self._most_fired = settings.max_faults * int(graph.variable_degrees.max(initial=0))
+        self._most_fired = settings.max_faults * int(degrees.max(initial=0))
         # The kernel counts faults from 1, and writes 0 for none.
         to_faults = placing(np.arange(-1, model.num_faults), model.num_faults)
         self._flips = BitMap(product(model.observables, to_faults), backend)
         self._corrections = BitMap(to_faults, backend) if extras.corrections else None
         # An answer of n faults and a rival in another class have at least the distance in all.
         rival_faults = np.maximum(views.distance - np.arange(3), [0, *[_FEWEST_UNTRIED] * 2])
-        lightest = graph.weights.min() if graph.num_variables else 0
+        lightest = fault_weights(model.priors[possible].max(initial=0))
         self._untried = backend.xp.asarray(rival_faults * lightest)
 
     def decode(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:

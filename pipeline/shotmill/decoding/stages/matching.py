@@ -21,6 +21,7 @@ from shotmill.decoding.confidence import rough_confidence
 from shotmill.decoding.devices import host_cores
 from shotmill.decoding.edges import BOUNDARY, Edges, Indices, dem_text, is_matchable
 from shotmill.decoding.host_pool import HostDecoder, Rows
+from shotmill.decoding.moves import lighten
 from shotmill.decoding.settings import Matching
 from shotmill.decoding.views import Views
 from shotmill.errors import ShotmillError
@@ -103,12 +104,8 @@ class MatchingStage:
         self._shot_bytes = model.num_detectors + len(keys) * bool(extras.corrections)
         if extras.corrections:
             self._to_faults = BitMap(placing(edges.faults[kept], model.num_faults), backend)
-            if views.graph("other").num_edges:
-                if not views.bases_are_whole:
-                    raise ShotmillError(
-                        "answers in this model's two bases do not add up to its own faults, so "
-                        'matching has no corrections. Use BP with detectors="all".'
-                    )
+            if extras.corrections == "all" and views.graph("other").num_edges:
+                views.check_bases_are_whole()
                 self._moves = upload(views.moves, backend)
 
     def decode(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
@@ -131,9 +128,8 @@ class MatchingStage:
         )
         if self._to_faults:
             answers = answers._replace(corrections=self._to_faults(xp.asarray(edges)))
-        if self._moves:  # An X and a Z fault become the Y fault that is likelier than both.
-            totals = xp.zeros(len(events), np.int64)
-            backend.for_rows("improve", len(totals), self._moves, answers.corrections, totals)
+        if self._moves:
+            lighten(answers.corrections, self._moves, backend)
         return answers._replace(confidence=rough_confidence(answers))
 
 

@@ -15,6 +15,7 @@ from shotmill.decoding.cpu import pairing as on_cpu
 from shotmill.decoding.devices import host_cores
 from shotmill.decoding.edges import is_matchable
 from shotmill.decoding.gpu import pairing as on_gpu
+from shotmill.decoding.moves import lighten
 from shotmill.decoding.planar import MOST_NODES, SIDES, STEPS_PER_NAT, PlanarGraph
 from shotmill.decoding.settings import MAX_CONFIDENCE, Matching, Pairing
 from shotmill.decoding.stages.matching import MatchingStage
@@ -135,9 +136,8 @@ class PairingStage:
             answers.confidence[...] = xp.minimum(answers.confidence, other.confidence)
             answers.observables[...] ^= other.observables
             answers.corrections[...] ^= other.corrections
-        if self._rest:  # This only completes the corrections. The answer stays as it is.
+        if self._rest and self._moves:  # This completes the corrections, and changes no answer.
             rest = self._rest.decode(events[shots] & self._rest_mask, None)
             answers.corrections[...] ^= rest.corrections
-            totals = xp.zeros(len(shots), np.int64)
-            self._backend.for_rows("improve", len(shots), self._moves, answers.corrections, totals)
+            lighten(answers.corrections, self._moves, self._backend)
         return answers

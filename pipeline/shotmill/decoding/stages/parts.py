@@ -129,6 +129,7 @@ class PartsStage:
             weight=xp.where(unsolved, NO_SOLUTION, each.weight.sum(axis=1)),
             confidence=each.confidence.min(axis=1),
             stage=each.stage.max(axis=1),
+            window_iterations=each.window_iterations,
         )
 
 

@@ -13,11 +13,11 @@ from shotmill.decoding.bits import Array
 from shotmill.decoding.confidence import rough_confidence
 from shotmill.decoding.correlation import Links
 from shotmill.decoding.graph import Graph
+from shotmill.decoding.moves import lighten
 from shotmill.decoding.schedule import Schedule
 from shotmill.decoding.settings import HINT_LEGS, Bp, Precision, Relay
 from shotmill.decoding.shot_priors import BYTES_PER_FAULT, ViewPriors, rows_of, weighed
 from shotmill.decoding.views import OPPOSITE, View, Views
-from shotmill.errors import ShotmillError
 
 MOST_OSD_CHECKS = 16_000  # for a decoder that we choose, since OSD's time grows as their cube
 
@@ -175,11 +175,7 @@ class Propagation:
         decoded = decoded_views(settings, views)
         self._decoders = [ViewDecoder(view, settings, views, backend, extras) for view in decoded]
         if extras.corrections == "all" and "all" not in decoded and views.graph("other").num_edges:
-            if not views.bases_are_whole:
-                raise ShotmillError(
-                    "answers in this model's two bases do not add up to its own faults, so this "
-                    'decoder has no corrections. Give every stage detectors="all".'
-                )
+            views.check_bases_are_whole()
             self._moves = upload(views.moves, backend)
             if "other" not in decoded:
                 osd_order = 0 if views.graph("other").num_checks <= MOST_OSD_CHECKS else None
@@ -206,10 +202,9 @@ class Propagation:
             answers.iterations[...] += other.iterations
         if self._rest:  # This only completes the corrections. The answer stays as it is.
             answers.corrections[...] ^= self._rest(events, shots, priors).corrections
-        if self._moves:  # An X and a Z fault become the Y fault that is likelier than both.
-            totals = xp.zeros(len(answers.weight), np.int64)
+        if self._moves:
             moves = self._moves if priors is None else weighed(self._moves, priors)
-            self._backend.for_rows("improve", len(totals), moves, answers.corrections, totals)
+            lighten(answers.corrections, moves, self._backend)
         return answers._replace(confidence=rough_confidence(answers))
 
 

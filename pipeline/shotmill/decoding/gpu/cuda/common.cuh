@@ -76,4 +76,5 @@ struct Answers {
   i64* weight;  // zeroed
   float* confidence;
   u8* stage;
+  int* window_iterations;
 };

@@ -224,16 +224,18 @@ __device__ __noinline__ Absorbed absorb(const Moves& moves, const int* weights, 
       const int fault = faults[place], piece = pieces[place] = pieces[pieces[place]];
       costs[place] = flips[place] = 0;
       costs[piece] += toggle_cost(own, weights, fault);
-      flips[piece] ^= moves.flips[fault];
+      const i64 flip = moves.flips[fault];
+      flips[piece] = flip == CUT_SHORT || flips[piece] == CUT_SHORT ? CUT_SHORT : flips[piece] ^ flip;
       for (u32 edge = moves.edge_starts[fault], end = moves.edge_starts[fault + 1]; edge < end; edge++)
         owners[moves.edge_detectors[edge]] = 0;
     }
     for (int place = 0; place < count; place++) {
       const int piece = pieces[place];
-      if (!flips[piece] && costs[piece] < 0) {
+      const bool is_logical = flips[piece] && flips[piece] != CUT_SHORT;
+      if (!is_logical && costs[piece] < 0) {
         toggle_alone(own, faults[place]);
         if (piece == place) change += costs[piece];
-      } else if (flips[piece] && piece == place && (logical < 0 || costs[piece] < costs[logical])) {
+      } else if (is_logical && piece == place && (logical < 0 || costs[piece] < costs[logical])) {
         logical = place;
       }
     }

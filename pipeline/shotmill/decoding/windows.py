@@ -1,0 +1,186 @@
+"""Cutting a long model into overlapping windows (Gong et al., arXiv:2403.18901).
+
+A window decodes some layers of detectors, and *commits* the faults that begin in the first few.
+Its model's observables are what those faults do: the whole model's observables that they flip,
+and after those the *carry*, the detectors that they fire in the first layer of the next window.
+So a decoder needs only to predict observables, and any decoder will do.
+
+Where a decoder takes the two bases apart, each basis's part of a fault is committed by itself.
+A basis with no observables is never committed. It is only a hint, so its window begins a layer
+earlier, and is open at both ends.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from shotmill.bit_matrices import BitMatrix, from_entries
+from shotmill.decoding import bits
+from shotmill.decoding.moves import CUT_SHORT
+from shotmill.decoding.nesting import stages_of
+from shotmill.decoding.settings import Bp, Table, Window
+from shotmill.decoding.views import View, Views
+from shotmill.errors import ShotmillError
+from shotmill.problems.keys import ABSENT, Keys, column_keys, find_all, key_table
+from shotmill.problems.layers import first_rows
+from shotmill.problems.model import Model
+
+Indices = NDArray[np.int64]
+
+FEWEST_LAYERS = 3
+
+
+class WindowKind(NamedTuple):
+    """What windows that are alike have in common.
+
+    Attributes:
+        model: Its detectors are a run of the whole model's, of which some may never fire.
+        classes: The key of the whole model's observables that each column flips, or CUT_SHORT.
+        carried: The detectors that the carry of the window before stands for.
+        columns: The column of each fault that begins near the window, or ABSENT.
+        committed: For each view that is committed, whether each of those faults' part in it is.
+    """
+
+    model: Model
+    classes: Keys
+    carried: Indices
+    columns: Indices
+    committed: dict[View, NDArray[np.bool_]]
+
+
+class Place(NamedTuple):
+    """One window: its kind, its first detector, and its first fault's place in `Windows.order`."""
+
+    kind: int
+    first_detector: int
+    first_fault: int
+
+
+@dataclass(frozen=True)
+class Windows:
+    """A model's windows in order. `order` lists its faults by their first detector."""
+
+    kinds: list[WindowKind]
+    places: list[Place]
+    order: Indices
+
+    @classmethod
+    def of(cls, views: Views, settings: Window, committed: tuple[View, ...] = ()) -> Windows:
+        """`committed` names the views to commit, if not those that the decoder answers in."""
+        bounds, layers = views.layers, len(views.layers) - 1
+        if layers < FEWEST_LAYERS:
+            raise ShotmillError(
+                "this model has no time axis to slide a window along: its faults join its first "
+                "detectors almost directly to its last. A window needs several rounds, with the "
+                "detectors numbered in the order of time."
+            )
+        cutter = _Cutter(views, committed or committed_views(settings, views))
+        kinds: dict[tuple[object, ...], int] = {}
+        found = cls([], [], cutter.order)
+        for first in range(0, max(1, layers - settings.width + settings.step), settings.step):
+            end = min(first + settings.width, layers)
+            kept = end if end == layers else first + settings.step
+            seen = max(0, first - cutter.has_hint)
+            begun = max(0, seen - 1)
+            key = first - begun, kept - first, end == layers, *cutter.hashes[begun:end]
+            if kinds.setdefault(key, len(kinds)) == len(found.kinds):
+                found.kinds.append(cutter.kind(begun, seen, first, kept, end))
+            found.places.append(Place(kinds[key], bounds[seen], cutter.starts[begun]))
+        return found
+
+
+def committed_views(settings: Window, views: Views) -> tuple[View, ...]:
+    stages = stages_of(settings)
+    together = all(
+        isinstance(s, Table) or (isinstance(s, Bp) and s.detectors == "all") for s in stages
+    )
+    return ("all",) if together or not views.model.other_basis.any() else views.answering
+
+
+class _Cutter:
+    """Makes the model of any run of layers, in a time that depends only on the run's length.
+
+    Attributes:
+        order: The faults by their first detector.
+        starts: Where each layer's faults begin in `order`.
+        hashes: Of each layer's faults, wherever the layer lies.
+    """
+
+    def __init__(self, views: Views, committed: tuple[View, ...]) -> None:
+        model, self._bounds, self._committed = views.model, views.layers, committed
+        self._model, firsts = model, first_rows(model.checks)
+        self.order = np.argsort(firsts, kind="stable")
+        self.starts = np.searchsorted(firsts[self.order], self._bounds)
+        self.has_hint = len(committed) == 1 and committed != ("all",)
+        self._is_other = np.zeros(model.num_detectors, np.bool_)
+        self._flips: dict[View, BitMatrix] = {"all": model.observables}
+        if committed != ("all",):
+            self._is_other, other = model.other_basis, model.other_observables
+            self._flips = {"basis": BitMatrix(model.observables != other), "other": other}
+        self.hashes = [self._hash(*layer) for layer in enumerate(pairwise(self._bounds))]
+
+    def _hash(self, layer: int, detectors: tuple[int, int]) -> bytes:
+        faults, (first, end) = self.order[self.starts[layer] : self.starts[layer + 1]], detectors
+        checks, digest = self._model.checks[:, faults], hashlib.sha256()
+        arrays = [checks.indptr, checks.indices - first, self._model.priors[faults]]
+        arrays += [column_keys(flips[:, faults]) for flips in self._flips.values()]
+        beyond = self._bounds[min(layer + 2, len(self._bounds) - 1)]
+        for array in (*arrays, self._is_other[first:beyond], np.array([end - first])):
+            digest.update(array.tobytes())
+        return digest.digest()
+
+    def kind(self, begun: int, seen: int, first: int, kept: int, end: int) -> WindowKind:
+        """The window that decodes the layers from `first` up to `end`, and commits up to `kept`.
+        Its hint begins at `seen`, and the faults that reach that at `begun`."""
+        faults = self.order[self.starts[begun] : self.starts[end]]
+        top, start, commit, stop = self._bounds[[seen, first, kept, end]]
+        entries = self._model.checks[:, faults].tocoo()
+        rows, columns = entries.row.astype(np.int64), entries.col
+        carry = self._committed_detectors(kept)
+        carry_row = 32 * bits.word_count(self._model.num_observables)
+
+        is_seen, is_cut = (rows >= top) & (rows < stop), np.zeros(len(faults), np.bool_)
+        classes, committed, effects = np.zeros(len(faults), np.uint64), {}, []
+        for view in self._committed:
+            in_view, begins = self._is_in(view, rows), np.full(len(faults), stop)
+            np.minimum.at(begins, columns[in_view], rows[in_view])
+            is_seen &= ~in_view | (begins[columns] >= start)  # An earlier window decided the rest.
+            is_cut[columns[in_view & (rows >= stop)]] = True
+            committed[view] = (begins >= start) & (begins < commit)
+            flips = self._flips[view][:, faults]
+            classes ^= column_keys(flips) * (begins >= start)
+            flipped, by = flips.nonzero()
+            effects.append((flipped[committed[view][by]], by[committed[view][by]]))
+            carries = in_view & committed[view][columns] & (rows >= commit)
+            effects.append((carry_row + np.searchsorted(carry, rows[carries]), columns[carries]))
+
+        checks = from_entries(rows[is_seen] - top, columns[is_seen], (stop - top, len(faults)))
+        shape = carry_row + len(carry), len(faults)
+        flipped, by = map(np.concatenate, zip(*effects, strict=True))
+        symptoms = sparse.vstack([checks, from_entries(flipped, by, shape)], "csc")
+        model = Model.merged(symptoms, self._model.priors[faults], stop - top)
+        if self._committed != ("all",):
+            basis = np.flatnonzero(self._is_in(self._committed[0], np.arange(top, stop)))
+            model = replace(model, given_basis=basis)
+
+        keys = column_keys(model.checks) ^ column_keys(model.observables, first_row=stop - top)
+        places = find_all(key_table(keys, np.arange(len(keys))), column_keys(symptoms))
+        merged_classes, present = np.zeros(len(keys), np.uint64), places != ABSENT
+        merged_classes[places[present]] = classes[present]
+        merged_classes[places[present & is_cut]] = np.int64(CUT_SHORT).view(np.uint64)
+        carried = self._committed_detectors(first) - top
+        return WindowKind(model, merged_classes, carried, places, committed)
+
+    def _committed_detectors(self, layer: int) -> Indices:
+        detectors = np.arange(*self._bounds[[layer, min(layer + 1, len(self._bounds) - 1)]])
+        return detectors[np.any([self._is_in(view, detectors) for view in self._committed], axis=0)]
+
+    def _is_in(self, view: View, detectors: Indices) -> NDArray[np.bool_]:
+        return np.asarray(self._is_other[detectors] == (view == "other"))
