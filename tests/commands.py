@@ -84,13 +84,12 @@ class Lab(Command):
     def __init__(self, folder, *options, auth=None, **more):
         super().__init__(folder, "serve", "--port", "0", *options, **more)
         self.url = self.expect(r"(?s)UI +(http\S+).*Serving")[1]
-        self._auth = auth
+        self.auth = auth
 
     def request(self, method, path, body=None):
         url = f"{self.url}/api{path}"
-        options = {"json": body, "auth": self._auth, "trust_env": False, "timeout": 60}
-        while (response := httpx.request(method, url, **options)).status_code == 503:
-            time.sleep(0.5)  # SQLite is busy. Prefect's own clients try again too
+        options = {"json": body, "auth": self.auth, "trust_env": False, "timeout": 60}
+        response = httpx.request(method, url, **options)
         return response.raise_for_status().content and response.json()
 
     def deployment(self, flow, name="lab"):
@@ -102,6 +101,14 @@ class Lab(Command):
 
     def cancel(self, run):
         self.request("POST", f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
+
+    def retry(self, run):
+        state = {"type": "SCHEDULED", "name": "AwaitingRetry"}
+        self.request("POST", f"/flow_runs/{run}/set_state", {"state": state, "force": True})
+
+    def logs(self, run):
+        query = {"logs": {"flow_run_id": {"any_": [run]}}}
+        return "\n".join(line["message"] for line in self.request("POST", "/logs/filter", query))
 
     def ended(self, run):
         def final():
@@ -121,7 +128,9 @@ class Lab(Command):
 
     def artifacts(self, run):
         query = {"flow_runs": {"id": {"any_": [run]}}}
-        return {each["type"]: each for each in self.request("POST", "/artifacts/filter", query)}
+        cards = self.request("POST", "/artifacts/filter", query)
+        assert len({(each["type"], each["key"]) for each in cards}) == len(cards)
+        return {each["type"]: each for each in cards}
 
 
 @contextmanager

@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,18 @@ from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.cluster.pool import Stopped
 from shotmill.errors import ShotmillError, located
 from shotmill.nightly.budget import share_time
-from shotmill.nightly.regressions import add_night, check_history, run_check
+from shotmill.nightly.records import GainMeter, Night, Part
+from shotmill.nightly.regressions import RegressionError, add_night, check_history, run_check
 from shotmill.nightly.spec import Nightly
-from shotmill.store.storage import store_path
+from shotmill.store.paths import store_path
 from shotmill.sweep.run import Run, open_run
 from shotmill.sweep.spec import OpenSweep
-from shotmill_flows.reporting import publish_study, publish_sweep, reporting_progress
-from shotmill_flows.session import Session, in_session, log
+from shotmill_flows.repeating import repeating
+from shotmill_flows.reporting import Progress, publish_study, publish_sweep, reporting_progress
+from shotmill_flows.session import Session, if_stopped, in_session, log
+from shotmill_flows.terminal import printable_lines
+
+_SAVE_SECONDS = 10
 
 
 def _name_run() -> str:
@@ -43,60 +49,108 @@ def nightly_flow(spec: str, out: str, session: Session | None = None) -> Any:
 
 
 def _run_night(spec_file: str, folder: Path, session: Session) -> None:
-    spec = Nightly.from_file(spec_file)
-    budget, pool = 3600 * spec.hours, session.pool
-    deadline, failures = time.monotonic() + budget, []
-    runs: list[Run] = []
+    night = _NightRun(spec := Nightly.from_file(spec_file), folder, session)
+    with night.under_way():
+        for file in spec.checks or ():
+            check = partial(run_check, file, folder / "checks", session.pool)
+            night.part(f"check {file.name}", check, "The check was not judged.")
+        for name in spec.studies or ():
+            kept = "None of it was stored, since a history takes only whole studies."
+            night.part(f"study {name}", partial(night.measure, name), kept, f"{name}.zarr")
+        for file in spec.sweeps or ():
+            night.part(f"open {file.name}", partial(night.open_sweep, file), "Nothing was added.")
+        if night.runs:
+            night.part("sweeps", night.decode, "The shots that they had counted are stored.")
+    if failed := [part for part in night.record.parts if part.outcome != "done"]:
+        raise ShotmillError("\n".join(f"{part.name}: {part.message}" for part in failed))
 
-    def part(name: str, work: Callable[[], str]) -> None:
+
+class _NightRun:
+    """One night's clock, its open sweeps, and its record."""
+
+    def __init__(self, spec: Nightly, folder: Path, session: Session) -> None:
+        self._spec, self._folder, self._session = spec, folder, session
+        self._budget, self._pool = 3600 * spec.hours, session.pool
+        self._deadline = time.monotonic() + self._budget
+        self._stack, self._saving = ExitStack(), threading.Lock()
+        self._meters: list[GainMeter] = []
+        self.runs: list[Run] = []
+        self.record = Night()
+
+    @contextmanager
+    def under_way(self) -> Iterator[None]:
+        cards = self._session.cards(self._folder)
+        with self._stack as stack:
+            self._save()
+            stack.callback(self._save, ended=True)
+            (alarm := threading.Timer(self._budget, self._pool.stopping.set)).start()
+            stack.callback(alarm.cancel)
+            stack.enter_context(reporting_progress(cards, self.runs, self._progress))
+            stack.enter_context(repeating(self._save, _SAVE_SECONDS))
+            yield
+            self._deadline = min(self._deadline, time.monotonic())  # It is all done.
+
+    def part(self, name: str, work: Callable[[], str], kept: str, store: str | None = None) -> None:
+        """Do the work as a task run, and record its end. `kept` is what a stop leaves of it."""
+
+        def watched() -> str:
+            with if_stopped(lambda: kept):
+                return work()
+
+        part = partial(Part, name=name, store=store)
         try:
-            log(session.call("part", name, work))
+            log(message := self._session.call("part", name, watched))
+            self.record.parts.append(part(outcome="done", message=message))
         except Stopped:
-            if time.monotonic() < deadline:
-                raise
-            failures.append(f"{name}: the night's time ran out")
+            out_of_time = time.monotonic() >= self._deadline
+            cause = "the night's time ran out" if out_of_time else "the run was stopped"
+            self.record.parts.append(part(outcome="stopped", message=f"{cause}. {kept}"))
+            if not out_of_time:
+                raise Stopped(f"Stopped during {name}. {kept}") from None
         except Exception as error:
-            failures.append(f"{name}: {error}")
+            changes = error.changes if isinstance(error, RegressionError) else []
+            failed = part(outcome="failed", message=printable_lines(error), regressions=changes)
+            self.record.parts.append(failed)
+        self._save()
 
-    def measure(name: StudyName) -> str:
-        history = folder / f"{name}.zarr"
-        publish_study(add_night(built_in_study(name), history, pool), history.name)
-        return check_history(history, spec.tolerance)
+    def measure(self, name: StudyName) -> str:
+        history = self._folder / f"{name}.zarr"
+        tonight = add_night(built_in_study(name), history, self._pool)
+        publish_study(self._session.cards(history), tonight)
+        return check_history(history, self._spec.tolerance)
 
-    def open_sweep(file: Path) -> str:
-        sweep, out = OpenSweep.from_file(file), folder / f"{file.stem}.zarr"
+    def open_sweep(self, file: Path) -> str:
+        sweep, out = OpenSweep.from_file(file), self._folder / f"{file.stem}.zarr"
         with located(file):
-            runs.append(stack.enter_context(open_run(sweep, out, pool)))
+            self.runs.append(run := self._stack.enter_context(open_run(sweep, out, self._pool)))
+        self._meters.append(GainMeter(run))
         return f"Adding to {out}"
 
-    def decode() -> str:
-        if time.monotonic() > deadline:
+    def decode(self) -> str:
+        if time.monotonic() > self._deadline:
             raise ShotmillError("no time was left for them. Raise hours.")
         with suppress(Stopped):
-            share_time(runs, deadline)
-        for run in runs:
+            share_time(self.runs, self._deadline)
+        for run in self.runs:
             run.abandon()
-        for run in runs:
-            publish_sweep(run)
-        if pool.stopping.is_set() and time.monotonic() < deadline:
+        for run in self.runs:
+            publish_sweep(self._session.cards(run.path), run)
+        if self._pool.stopping.is_set() and time.monotonic() < self._deadline:
             raise Stopped
-        for run in runs:
+        for run in self.runs:
             run.raise_failures()
-        return "The sweeps have had their time."
-
-    with ExitStack() as stack:
-        (alarm := threading.Timer(budget, pool.stopping.set)).start()
-        stack.callback(alarm.cancel)
-        stack.enter_context(
-            reporting_progress(runs, lambda: 1 - (deadline - time.monotonic()) / budget)
+        return " ".join(
+            f"{gain.name} gained {gain.errors:,} errors in {gain.shots:,} shots."
+            for gain in map(GainMeter.gain, self._meters)
         )
-        for file in spec.checks or ():
-            part(f"check {file.name}", partial(run_check, file, folder / "checks", pool))
-        for name in spec.studies or ():
-            part(f"study {name}", partial(measure, name))
-        for file in spec.sweeps or ():
-            part(f"open {file.name}", partial(open_sweep, file))
-        if runs:
-            part("sweeps", decode)
-    if failures:
-        raise ShotmillError("\n".join(failures))
+
+    def _progress(self) -> Progress:
+        left = max(0, self._deadline - time.monotonic())
+        detail = f"At most {timedelta(seconds=round(left))} is left" if left else "It has ended"
+        return Progress(1 - left / self._budget, detail)
+
+    def _save(self, *, ended: bool = False) -> None:
+        with self._saving:
+            self.record.sweeps = [meter.gain() for meter in self._meters]
+            self.record.ended = datetime.now(UTC) if ended else self.record.ended
+            self.record.save(self._folder)

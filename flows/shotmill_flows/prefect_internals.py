@@ -1,16 +1,26 @@
 """All that we use of Prefect beyond its documented interface. Check it at each minor release."""
 
-from typing import Any, cast
+import re
+from functools import cache
+from typing import Any, NoReturn, cast
 
 from prefect import Flow, flow_engine, get_client
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.events.worker import EventsWorker
 from prefect.exceptions import Abort, ObjectNotFound, Pause
 from prefect.logging.handlers import APILogWorker
-from prefect.logging.loggers import flow_run_logger
 from prefect.states import Cancelled
 from prefect.utilities.callables import parameter_schema
+from prefect.utilities.schema_tools.hydration import HydrationContext, HydrationError, hydrate
 from starlette.types import ASGIApp
+
+from shotmill.errors import ShotmillError
+
+# The UI's form begins with a name of this shape, which someone might also type.
+SUGGESTED_NAME = re.compile(
+    "(Awesome|Rustic|Small|Gorgeous|Fantastic|Sleek|Intelligent|Unbranded|Refined|Licensed|Generic"
+    "|Practical|Ergonomic|Handcrafted|Tasty|Handmade|Incredible)-[A-Z].{1,5}"
+)
 
 
 def run_flow(
@@ -27,9 +37,33 @@ def run_flow(
     return state
 
 
-def log_error(run: FlowRun, text: str) -> None:
-    """Add to the log of a flow run whose flow has not been called."""
-    flow_run_logger(run).error("%s", text)
+def leave_run(state: State[Any]) -> NoReturn:
+    """End the flow that calls this, and leave its run in the state that the server has for it."""
+    raise Pause(state=state)
+
+
+def is_random_name(name: str) -> bool:
+    """Whether the server could have made up this name, as it does for a run that has none."""
+    words = name.split("-")
+    return (
+        len(words) == 2 and words[0] in _name_words("adj_any") and words[1] in _name_words("subj")
+    )
+
+
+@cache
+def _name_words(kind: str) -> frozenset[str]:
+    from coolname.data import config
+
+    entry: Any = config[kind]
+    return frozenset(entry.get("words", ())).union(*map(_name_words, entry.get("lists", ())))
+
+
+def plain_values(parameters: dict[str, Any]) -> dict[str, Any]:
+    """The UI sends some fields as JSON text, and the server leaves a schedule's as they came."""
+    try:
+        return hydrate(parameters, HydrationContext(raise_on_error=True))
+    except HydrationError as error:
+        raise ShotmillError(f"a field of the form cannot be read: {error}") from None
 
 
 def form_schema(form: type) -> dict[str, Any]:

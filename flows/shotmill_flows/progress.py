@@ -14,7 +14,7 @@ from shotmill.sweep.run import Run
 from shotmill_flows.cli.tables import progress_line, progress_table
 from shotmill_flows.repeating import repeating
 
-_LOG_SECONDS = 10
+LOG_SECONDS = 10
 _LOGGED_POINTS = 20
 _TABLE_FRAME_ROWS = 5
 
@@ -44,4 +44,4 @@ def logging_progress(
                 logged[index, status.point.id] = status.shots
                 write(progress_line(status))
 
-    return repeating(log, _LOG_SECONDS)
+    return repeating(log, LOG_SECONDS)

@@ -1,84 +1,103 @@
-"""What a flow run shows in Prefect's UI: live progress, a table and a plot.
+"""What a flow run shows in Prefect's UI: its progress, a table and a figure."""
 
-Users' labels go only where the UI shows plain text (logs, names and table cells), or are escaped.
-"""
-
-import base64
-import io
-import re
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
-from typing import cast
-from uuid import UUID
+from statistics import fmean
+from typing import NamedTuple
 
 import httpx
 import xarray as xr
-from matplotlib.figure import Figure
-from prefect.artifacts import (
-    create_image_artifact,
-    create_progress_artifact,
-    create_table_artifact,
-    update_progress_artifact,
-)
-from rich.table import Table
 
 from shotmill import load, plot_rates, plot_study
+from shotmill.analysis.labels import count_of
+from shotmill.analysis.plots.figures import render
+from shotmill.analysis.plots.sweeps import natural_unit
+from shotmill.analysis.rates import UNITS
 from shotmill.sweep.run import Run, Status
-from shotmill_flows.cli.tables import results_table, study_table
-from shotmill_flows.progress import logging_progress
+from shotmill.sweep.spec import Stop
+from shotmill_flows.artifacts import Cards
+from shotmill_flows.cli.tables import endings_line, records, results_table, study_table
+from shotmill_flows.progress import LOG_SECONDS, logging_progress
 from shotmill_flows.repeating import repeating
 from shotmill_flows.session import log
 
 _PROGRESS_SECONDS = 2
 _MOST_ROWS = 1000
+_DPI = 100
 
-_drawing = threading.Lock()  # Served runs are threads, and Matplotlib is not thread-safe.
+
+class Progress(NamedTuple):
+    share: float
+    detail: str
+
+    @property
+    def percent(self) -> int:
+        """Rounded down, so that only finished work has 100."""
+        return int(100 * min(1, self.share))
+
+    def __str__(self) -> str:
+        return f"{self.percent}% done. {self.detail}."
 
 
 @contextmanager
-def reporting_progress(runs: Sequence[Run], share_done: Callable[[], float]) -> Iterator[None]:
-    """Keep a progress bar and the log up to date. If the server is down, the run goes on."""
-    bar = cache(lambda: create_progress_artifact(0, description="Progress"))
+def reporting_progress(
+    cards: Cards, runs: Sequence[Run], measure: Callable[[], Progress]
+) -> Iterator[None]:
+    """Keep a card and the log up to date. If the server is down, the run goes on.
+
+    The UI reads a card only when it is opened, but it follows the log.
+    """
+    card = None
 
     def update() -> None:
+        nonlocal card
         with suppress(httpx.HTTPError):
-            update_progress_artifact(cast(UUID, bar()), round(100 * min(1, share_done()), 1))
+            card = cards.progress((progress := measure()).percent, str(progress), card)
 
-    with repeating(update, _PROGRESS_SECONDS), logging_progress(runs, log):
-        yield
     update()
+    try:
+        with (
+            repeating(update, _PROGRESS_SECONDS),
+            repeating(lambda: log(measure()), LOG_SECONDS),
+            logging_progress(runs, log),
+        ):
+            yield
+    finally:
+        update()
 
 
-def share_done(status: Status) -> float:
-    if status.finished or not status.shots_per_second or status.seconds_left is None:
-        return float(status.finished)
-    return status.shots / max(1, status.shots + status.shots_per_second * status.seconds_left)
+def sweep_progress(run: Run) -> Progress:
+    statuses = [run.status(point) for point in run.plan.points]
+    shots, errors = sum(s.shots for s in statuses), sum(s.errors for s in statuses)
+    return Progress(
+        fmean(_share_done(status, run.plan.sweep.stop) for status in statuses),
+        f"{sum(s.finished for s in statuses):,} of {count_of(len(statuses), 'point')} finished, "
+        f"with {count_of(errors, 'error')} in {count_of(shots, 'shot')}",
+    )
 
 
-def publish_sweep(run: Run) -> None:
+def _share_done(status: Status, stop: Stop) -> float:
+    """How far a point has come towards the nearest of its limits."""
+    totals = status.errors, status.shots, status.seconds
+    limits = stop.max_errors, stop.max_shots, stop.max_seconds
+    shares = [total / limit for total, limit in zip(totals, limits, strict=True) if limit]
+    return 1 if status.finished else min(0.99, max(shares, default=0))
+
+
+def publish_sweep(cards: Cards, run: Run) -> str:
+    """Publish the run's own points. Returns a sentence that says which limits ended them."""
     dataset = load(run.path)
     dataset = dataset.isel(point=dataset.id.isin([point.id for point in run.plan.points]).values)
-    table = results_table(dataset.isel(point=slice(_MOST_ROWS)), width=1 << 30)
-    rest = f" (the first {_MOST_ROWS:,} points)" * (dataset.sizes["point"] > _MOST_ROWS)
-    _publish(table, lambda: plot_rates(dataset), f"{run.path.name}{rest}")
+    per, points = natural_unit(dataset), dataset.sizes["point"]
+    endings = endings_line(dataset)
+    rest = f", for the first {_MOST_ROWS:,} points" * (points > _MOST_ROWS)
+    table = results_table(dataset, None, per, rows=slice(_MOST_ROWS))
+    cards.table(records(table), f"counts, and error rates {UNITS[per]}{rest}. {endings}")
+    figure = render(lambda: plot_rates(dataset, per=per), "png", dpi=_DPI)
+    cards.figure(figure, f"the figure of error rates {UNITS[per]}.")
+    return endings
 
 
-def publish_study(dataset: xr.Dataset, title: str) -> None:
-    _publish(study_table(dataset), lambda: plot_study(dataset), title)
-
-
-def _publish(table: Table, draw: Callable[[], Figure], title: str) -> None:
-    columns = {str(column.header): list(map(str, column.cells)) for column in table.columns}
-    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    create_table_artifact(rows, description=_plain(title))
-    with _drawing:
-        draw().savefig(image := io.BytesIO(), format="png", dpi=100)
-    address = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
-    create_image_artifact(address, description=_plain(title))
-
-
-def _plain(text: str) -> str:
-    """Markdown that shows as this text."""
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(text.split()))
+def publish_study(cards: Cards, dataset: xr.Dataset) -> None:
+    cards.table(records(study_table(dataset)), "the time of each case.")
+    cards.figure(render(lambda: plot_study(dataset), "png", dpi=_DPI), "the study's figure.")

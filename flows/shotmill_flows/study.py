@@ -1,19 +1,23 @@
 """A benchmark study as a Prefect flow, with a task run for each curve."""
 
 from functools import partial
-from pathlib import PurePath
 from typing import Any
 
 from prefect import flow
+from prefect.runtime import flow_run
 
 from shotmill.bench.run import open_study
 from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.decoding.devices import BackendChoice
-from shotmill_flows.reporting import publish_study, reporting_progress
-from shotmill_flows.session import Session, in_session, log
+from shotmill_flows.reporting import Progress, publish_study, reporting_progress
+from shotmill_flows.session import Session, if_stopped, in_session, log
 
 
-@flow(name="study", flow_run_name="{study} study", persist_result=False)
+def _name_run() -> str:
+    return f"{flow_run.parameters['study']} study"
+
+
+@flow(name="study", flow_run_name=_name_run, persist_result=False)
 def study_flow(
     study: StudyName,
     out: str,
@@ -35,13 +39,22 @@ def study_flow(
             lambda name, *rest: open_study(built_in_study(name), *rest), study, out
         ) as run:
             log(f"Storing in {run.path}")
-            with reporting_progress([], lambda: run.share_done):
+            cards, curves = session.cards(run.path), len(run.curves)
+
+            def progress() -> Progress:
+                stored = round(run.share_done * curves)
+                return Progress(run.share_done, f"Curves stored: {stored} of {curves}")
+
+            with (
+                reporting_progress(cards, [], progress),
+                if_stopped(lambda: f"{progress().detail}. A new run measures the rest."),
+            ):
                 for curve in run.curves:
                     session.call("curve", curve.name, partial(run.finish, curve))
             dataset = run.conclude()
         for finding in dataset.findings:
             log(finding)
-        publish_study(dataset, PurePath(out).name)
+        publish_study(cards, dataset)
         return list(dataset.findings)
 
     return in_session(work, session, backend, workers, scheduler, certs)

@@ -9,11 +9,11 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from pathlib import PurePath
-from statistics import fmean
 from typing import Any
 
 from prefect import flow
 from prefect.runtime import flow_run
+from prefect.states import Completed
 
 from shotmill.cluster.pool import Stopped
 from shotmill.decoding.devices import BackendChoice
@@ -21,24 +21,12 @@ from shotmill.errors import ShotmillError, printable
 from shotmill.sweep.plan import Point
 from shotmill.sweep.run import Run, open_run
 from shotmill.sweep.spec import Sweep
-from shotmill_flows.reporting import publish_sweep, reporting_progress, share_done
-from shotmill_flows.session import Session, in_session, log
+from shotmill_flows.names import describe
+from shotmill_flows.reporting import publish_sweep, reporting_progress, sweep_progress
+from shotmill_flows.session import Session, if_stopped, in_session, log
 
 _MOST_TASK_RUNS = 100
-_NAME_LENGTH = 60
 _WATCH_SECONDS = 0.05
-
-
-def describe(sweep: Sweep) -> str:
-    """A short name for a sweep, such as "bb72, bb144 with relay"."""
-    problems = [
-        str(name).rpartition("/")[2]
-        for entry in sweep.problems
-        for name in entry.named_paths() or getattr(entry, "code", [type(entry).__name__.lower()])
-    ]
-    decoders = [decoder.name or decoder.kind for decoder in sweep.decoders]
-    first, second = (", ".join(dict.fromkeys(each))[:_NAME_LENGTH] for each in (problems, decoders))
-    return printable(f"{first} with {second}")
 
 
 def _name_run() -> str:
@@ -56,7 +44,7 @@ def sweep_flow(
     certs: str | None = None,
     session: Session | None = None,
 ) -> Any:
-    """Run or resume a sweep, and return `out`. A table and a plot are published however it ends.
+    """Run or resume a sweep, and return `out`. A table and a figure are published however it ends.
 
     Args:
         sweep: The problems, the decoders, and when to stop.
@@ -68,18 +56,28 @@ def sweep_flow(
         session: Workers that the caller has started, in place of the four options above.
     """
 
-    def work(session: Session) -> str:
+    def work(session: Session) -> object:
         with session.open(open_run, sweep, out) as run:
             log(f"Storing in {run.path}")
+            statuses = [run.status(point) for point in run.plan.points]
             try:
-                _decode(run, session)
+                with if_stopped(partial(_what_is_stored, run)):
+                    _decode(run, session)
             finally:
                 run.abandon()
-                publish_sweep(run)
+                endings = publish_sweep(session.cards(run.path), run)
             run.raise_failures()
-        return out
+        if all(status.finished and not status.started for status in statuses):
+            endings = f"Nothing was added, since {endings} To go on, run it with a higher limit."
+        log(endings)
+        return Completed(message=endings, data=out)
 
     return in_session(work, session, backend, workers, scheduler, certs)
+
+
+def _what_is_stored(run: Run) -> str:
+    shots = sum(run.status(point).shots for point in run.plan.points)
+    return f"The store has {shots:,} shots of this sweep, and a new run resumes from them."
 
 
 def _decode(run: Run, session: Session) -> None:
@@ -101,7 +99,7 @@ def _decode(run: Run, session: Session) -> None:
 
     try:
         run.begin()
-        with reporting_progress([run], lambda: fmean(share_done(run.status(p)) for p in points)):
+        with reporting_progress(session.cards(run.path), [run], partial(sweep_progress, run)):
             for point in points:
                 while not run.status(point).finished:
                     start_task_runs()

@@ -5,15 +5,15 @@ from textwrap import indent
 from typing import Any
 
 from prefect import flow
-from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 
 from shotmill.cluster.pool import WorkerPool
 from shotmill.decoding.devices import BackendChoice
 from shotmill.sweep.search import Search
 from shotmill.sweep.spec import OpenSweep
-from shotmill_flows.session import Session, in_session, log
-from shotmill_flows.sweep import describe
+from shotmill_flows.artifacts import publish
+from shotmill_flows.names import describe
+from shotmill_flows.session import Session, if_stopped, in_session, log
 
 
 def _name_run() -> str:
@@ -40,11 +40,14 @@ def tune_flow(
     """
 
     def work(session: Session) -> str:
-        with session.open(_open_search, sweep, seconds) as search:
+        with (
+            session.open(_open_search, sweep, seconds) as search,
+            if_stopped(lambda: "A search stores nothing, so a new run begins afresh."),
+        ):
             log(session.call("step", "gauge", search.gauge))
             log(session.call("step", "explore", search.explore))
             log(text := session.call("step", "confirm", lambda: search.confirm().as_toml()))
-        create_markdown_artifact(indent(text, "    "), description="The decoder to use")
+        publish("markdown", indent(text, "    "), "The decoder to use", "tuned-decoder")
         return text
 
     return in_session(work, session, backend, workers, scheduler, certs)

@@ -68,7 +68,7 @@ def test_no_errors_give_a_bound_and_never_a_rate_of_zero(dataset):
 def test_the_table_keeps_labels_as_text_and_tells_namesakes_apart(dataset):
     names = [cell.plain for cell in results_table(dataset, 200).columns[1].cells]
     assert names[0] == "ms (p=0.002, early_exit=True, scale=adaptive)"
-    assert names[3] == "=[red]x"
+    assert names[3] == "=[red]x (solutions=1)"
 
 
 def test_sinter_reads_the_csv(dataset):
@@ -79,4 +79,4 @@ def test_sinter_reads_the_csv(dataset):
 
 def test_a_narrow_table_loses_columns_before_it_wraps_names(dataset):
     headers = [column.header for column in results_table(dataset.isel(point=[2]), 70).columns]
-    assert headers == ["problem", "decoder", "shots", "errors", "error rate", "interval"]
+    assert headers == ["problem", "decoder", "shots", "errors", "rate per shot", "interval"]

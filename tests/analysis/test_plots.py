@@ -6,6 +6,7 @@ import sinter
 
 from planted import memory, planted
 from shotmill import ShotmillError, plot_iterations, plot_rates, plot_speed, to_grid, write_figure
+from shotmill_flows.cli.tables import records, results_table
 
 AWKWARD = "=$x_{$ [b]|"
 HISTOGRAM = {f"iteration_histogram[{least}]": n for least, n in ((1, 500), (16, 400), (20, 100))}
@@ -94,6 +95,19 @@ def test_names_part_curves_only_where_they_say_more_than_the_labels(tmp_path):
         [errors / 100] * 2 for errors in (6, 1, 2, 3, 4, 5)
     ]
     assert legend(figure)[:6] == ["d=5", "bb72", "bb72, postselected", "my 1st", "my 2nd", "gross"]
+
+
+def test_legends_and_tables_show_the_settings_that_differ(tmp_path):
+    decoders = [
+        {"decoder": "relay", "detectors": "basis", "precision": "float32", "gamma0": 0.1},
+        {"decoder": "min_sum", "detectors": "all", "precision": "float32", "osd_order": 7},
+    ]
+    points = [memory("a", 3, p, 5, 100, **each) for each in decoders for p in (0.1, 0.2)]
+    dataset = planted(tmp_path, points)
+    names = ["relay, detectors=basis", "min_sum, detectors=all, osd_order=7"]
+    assert legend(plot_rates(dataset))[:2] == names
+    rows = records(results_table(dataset, None, rows=slice(1, 3)))
+    assert [row["decoder"] for row in rows] == [name.replace(", ", " (", 1) + ")" for name in names]
 
 
 def test_a_grid_is_drawn_as_its_points_are(sweep):

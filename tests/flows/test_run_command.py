@@ -15,6 +15,7 @@ import psutil
 import pytest
 import xarray as xr
 from matplotlib.figure import Figure
+from typer.testing import CliRunner
 
 from commands import Command, refusing_proxy, shots_in, wait_until
 from shotmill import collect, load
@@ -23,8 +24,9 @@ from shotmill.store.studies import writing_study
 from shotmill.timing.clocks import Sample
 from shotmill.timing.timer import Measurement
 from shotmill_flows.cli.figures import write_beside
+from shotmill_flows.cli.main import app
 from shotmill_flows.terminal import PlainConsole
-from support import counts_of
+from support import ROOT, counts_of
 
 SPEC = """
 [stop]
@@ -177,6 +179,21 @@ def test_a_bad_spec_gets_one_line(tmp_path):
     expected = "error: sweep.toml: stop: unknown key 'max_shoots'. Did you mean 'max_shots'?\n"
     assert (code, output) == (1, expected)
     assert not (tmp_path / "a.zarr").exists()
+
+
+def test_a_read_only_home_is_named_by_serve(tmp_path):
+    (tmp_path / "home").touch()  # Not even root can make a folder in a file.
+    code, output = Command(tmp_path, "serve", env={"PREFECT_HOME": "home/.prefect"}).wait()
+    assert (code, output.count("\n"), "Set PREFECT_HOME" in output) == (1, 1, True), output
+
+
+def test_an_example_is_copied_but_never_over_a_file(tmp_path):
+    arguments = ["example", "nightly", str(tmp_path)]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    copies = {file.relative_to(tmp_path): file.read_text() for file in tmp_path.rglob("*.toml")}
+    assert len(copies) == 3
+    assert copies == {name: (ROOT / "deploy" / name).read_text() for name in copies}
+    assert "exists already" in str(CliRunner().invoke(app, arguments).exception)
 
 
 def test_doctor_tries_the_backend(tmp_path):

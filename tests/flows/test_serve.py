@@ -7,8 +7,10 @@ import re
 import signal
 import time
 import tomllib
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import pairwise
+from uuid import UUID
 
 import httpx
 import psutil
@@ -17,9 +19,12 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from commands import Command, Lab, behind_tls, refusing_proxy, shots_in, wait_until
+from databases import DATABASES, database
 from shotmill import ShotmillError, Sweep, load, memory_circuit
+from shotmill.nightly.records import read_night, record_files
 from shotmill_flows.service.folders import Folders
-from support import small_sweep
+from shotmill_flows.service.forms import with_overrides
+from support import counts_of, small_sweep
 
 NIGHTLY = """
 cron = "* * * * * */2"  # the sixth field is seconds
@@ -33,11 +38,12 @@ SCHEDULER = {  # It plans a few runs often, and not an hour's worth once a minut
     "PREFECT_SERVER_SERVICES_SCHEDULER_MAX_RUNS": "3",
 }
 ENDLESS = small_sweep({"max_shots": 1e12}).model_dump()
+BLANK = {"stop": {"max_errors": None, "max_shots": None, "max_seconds": None}}
 DEEP = '[[problems]]\ncode = "repetition"\ndistance = 3\np = 0.1\n[[decoders]]\nkind = "min_sum"'
 
 
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory, prefect_home):
+@pytest.fixture(scope="module", params=DATABASES)
+def lab(request, tmp_path_factory, prefect_home):
     folder = tmp_path_factory.mktemp("lab")
     (folder / "inputs").mkdir()
     memory_circuit("surface", 0.01, distance=3).to_file(folder / "inputs" / "d3.stim")
@@ -48,8 +54,9 @@ def lab(tmp_path_factory, prefect_home):
         (folder / name).write_text("mine")
     options = "--backend", "cpu", "--workers", "1", "--nightly", "nightly.toml"
     with (
+        database(request.param) as env,
         refusing_proxy() as (proxies, received),
-        Lab(folder, *options, env=proxies | SCHEDULER) as lab,
+        Lab(folder, *options, env=env | proxies | SCHEDULER) as lab,
     ):
         lab.proxied = received
         lab.request("POST", f"/deployments/{lab.deployment('nightly')['id']}/pause_deployment")
@@ -73,8 +80,40 @@ def test_a_run_is_named_and_ends_with_a_table_and_a_plot(lab):
         "2,000",
         f"{stored.errors[0]:d}",
     )
-    assert base64.b64decode(artifacts["image"]["data"].partition(",")[2]).startswith(b"\x89PNG")
+    assert (row["ended by"], "rate per shot" in row) == ("max_shots", True)
+    figure = re.fullmatch(r"!\[.*]\(data:image/png;base64,(.*)\)", artifacts["markdown"]["data"])
+    assert base64.b64decode(figure[1]).startswith(b"\x89PNG")
     assert artifacts["progress"]["data"] == 100
+    assert all("](/results/team/first.zarr)" in each["description"] for each in artifacts.values())
+    address = wait_until(lambda: re.search(r"Results: (\S+)", lab.logs(run["id"])))[1]
+    assert counts_of(load(address)) == counts_of(stored)
+
+    assert run["state"]["message"] == "1 point reached max_shots."
+    lab.retry(run["id"])
+    assert lab.ended(run["id"])["state"]["message"].startswith("Nothing was added, since 1 point")
+    assert lab.artifacts(run["id"])["table"]["id"] != artifacts["table"]["id"]
+    latest = [each["latest_id"] for each in lab.request("POST", "/artifacts/latest/filter", {})]
+    assert lab.artifacts(run["id"])["table"]["id"] in latest
+
+
+def test_a_typed_name_is_kept_and_a_form_that_is_sent_twice_runs_once(lab):
+    path = f"/deployments/{lab.deployment('sweep')['id']}/create_flow_run"
+    body = {"name": "my-run", "parameters": {"sweep": ENDLESS, "out": "twice"}}
+    first, second = (lab.request("POST", path, body)["id"] for _ in range(2))
+    assert lab.ended(second)["state_name"] == "Duplicate"
+    wait_until(lambda: shots_in(lab.folder / "results/twice.zarr"))
+
+    until = datetime.now(UTC) + timedelta(seconds=2)
+    details = {"pause_timeout": until.isoformat(), "pause_reschedule": True}
+    pause = {"type": "PAUSED", "name": "Suspended", "state_details": details}
+    lab.request("POST", f"/flow_runs/{first}/set_state", {"state": pause, "force": True})
+    wait_until(lambda: first in [run["id"] for run in lab.runs("sweep", "RUNNING")], pause=0.3)
+    assert datetime.now(UTC) > until
+    paused = shots_in(lab.folder / "results/twice.zarr")
+    wait_until(lambda: shots_in(lab.folder / "results/twice.zarr") > paused)
+    lab.cancel(first)
+    run, shots = lab.ended(first), shots_in(lab.folder / "results/twice.zarr")
+    assert (run["name"], f"has {shots:,} shots" in run["state"]["message"]) == ("my-run", True)
 
 
 def test_cancelling_keeps_the_counts_and_two_runs_never_share_a_store(lab):
@@ -114,6 +153,12 @@ def test_a_bad_form_fails_with_our_own_message(lab, parameters, message):
     run = lab.ended(lab.start("sweep", **parameters))
     assert (run["state_type"], message in run["state"]["message"]) == ("FAILED", True), run["state"]
     lab.expect(re.escape(message))
+    assert message in lab.logs(run["id"])
+
+    path = f"{lab.url}/api/deployments/{lab.deployment('sweep')['id']}/create_flow_run"
+    options = {"json": {"parameters": parameters}, "trust_env": False}
+    from_browser = httpx.post(path, headers={"Origin": lab.url}, **options)
+    assert (from_browser.status_code, message in from_browser.json()["detail"]) == (422, True)
 
 
 def test_no_form_names_a_cluster(lab):
@@ -136,8 +181,12 @@ def test_every_schedule_runs_beside_a_sweep_and_one_waits_for_its_store(lab):
     every = {"cron": "* * * * * */6"}
     schedules = [
         {"schedule": every, "parameters": {"sweep": short.model_dump(), "out": out}}
-        for out in ("busy", "one", "two")
+        for out in ("busy", "one")
     ]
+    # This is what the dialog sends if only `out` is typed.
+    schedules.append({"schedule": every, "parameters": {"sweep": BLANK, "out": "two"}})
+    usual = lab.request("GET", path)["parameters"]
+    lab.request("PATCH", path, {"parameters": usual | {"sweep": short.model_dump()}})
     lab.request("POST", f"{path}/schedules", schedules)
 
     def stores(state):
@@ -271,6 +320,18 @@ def test_what_is_set_in_the_ui_survives_a_restart_and_an_upgrade(lab, restarts):
     assert lab.request("GET", path) | {"updated": 0} == before | {"updated": 0}
 
 
+def test_a_duplicate_belongs_to_the_lab_that_it_was_copied_from(lab, restarts):
+    from shotmill_flows.service.deployments import find_deployments
+
+    restarts.start()
+    original = lab.deployment("study", restarts.name)
+    copied = {key: original[key] for key in ("flow_id", "parameters", "parameter_openapi_schema")}
+    copy = UUID(lab.request("POST", "/deployments/", copied | {"name": "copy"})["id"])
+    assert copy not in find_deployments(restarts.client, "lab")
+    assert find_deployments(restarts.client, restarts.name)[copy].flow.name == "study"
+    assert lab.deployment("study", "copy")["entrypoint"] == original["entrypoint"]
+
+
 def test_the_later_of_the_file_and_the_ui_sets_the_nightly_time(restarts):
     assert restarts.start() == ([("0 22 * * *", True)], None)
     restarts.edit_ui(schedule=moved("0 1 * * *"), active=False)
@@ -317,12 +378,10 @@ def test_a_run_that_reaches_outside_fails(lab):
     ids=str,
 )
 def test_another_origins_page_is_refused(lab, headers):
-    def status(headers):
-        return httpx.post(
-            f"{lab.url}/api/flows/count", headers=headers, trust_env=False
-        ).status_code
-
-    assert (status({"Origin": lab.url}), status(headers)) == (200, 403)
+    for method, path in (("POST", "/api/flows/count"), ("GET", "/results/")):
+        send = partial(httpx.request, method, lab.url + path, trust_env=False)
+        own, foreign = send(headers={"Origin": lab.url}), send(headers=headers)
+        assert (own.status_code, foreign.status_code) == (200, 403)
 
 
 def test_another_origins_websocket_is_refused(lab):
@@ -348,6 +407,11 @@ def test_the_schedule_fires_by_itself_and_each_run_adds_to_the_last(lab):
     nights = sorted(lab.runs("nightly", "COMPLETED"), key=lambda run: run["start_time"])
     assert all(run["auto_scheduled"] for run in nights)
     assert all(first["end_time"] < second["start_time"] for first, second in pairwise(nights))
+    wait_until(
+        lambda: not lab.runs("nightly", "RUNNING") + lab.runs("nightly", "PENDING"), pause=0.3
+    )
+    records = map(read_night, record_files(store.parent))
+    assert sum(sweep.shots for night in records for sweep in night.sweeps) == shots_in(store)
 
 
 def test_it_listens_on_loopback_and_ctrl_c_stops_all_of_it(lab):
@@ -364,6 +428,13 @@ def test_it_listens_on_loopback_and_ctrl_c_stops_all_of_it(lab):
 def test_listening_beyond_loopback_needs_a_password_and_tls(tmp_path):
     code, output = Command(tmp_path, "serve", "--host", "0.0.0.0").wait()
     assert (code, "needs a password" in output, "and TLS" in output) == (1, True, True)
+
+
+def test_a_schedules_sweep_is_whole_or_else_changes_the_deployments():
+    usual = {"seed": 3, "stop": {"max_errors": 9}, "problems": ["a"], "decoders": ["b"]}
+    limit, whole = {"stop": {"max_shots": 5}}, {"stop": {"max_shots": 5}, "problems": ["c"]}
+    for given, expected in ((BLANK, usual), (limit, usual | limit), (whole, whole)):
+        assert with_overrides({"sweep": usual}, {"sweep": given}) == {"sweep": expected}
 
 
 @pytest.fixture

@@ -113,9 +113,9 @@ def test_a_history_has_a_time_dimension_and_a_regression_fails_the_night(pool, t
         add_night(study, tmp_path / "naps.zarr", pool)
         return check_history(tmp_path / "naps.zarr", tolerance=0.5)
 
-    assert "no regression" in night({"a": 0.002, "b": 0.01})
-    with pytest.raises(ShotmillError, match=r"regressed in 1 of 3 cases.*nap=a"):
-        night({"new": 0.001, "a": 0.03, "b": 0.001})
+    assert "no regression" in night({"a": 0.002, "b": 0.01, "c": 0.001})
+    with pytest.raises(ShotmillError, match=r"regressed in 2 of 4 cases.*nap=a.*nap=c"):
+        night({"new": 0.001, "a": 0.03, "b": 0.001, "c": 0.02})
     history = load(tmp_path / "naps.zarr")
     with pytest.raises(ShotmillError, match="a history"):
         compare(history, history)

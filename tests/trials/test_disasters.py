@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 
 from commands import Command, Lab, behind_tls, shots_in, wait_until
+from databases import DATABASES, database
 from shotmill import Sweep, collect, load
 from shotmill.cluster.certificates import make_certificates
 from support import counts_of
@@ -23,6 +24,14 @@ problems = [{{code = "surface", distance = 3, p = {p}}}]
 decoders = [{{kind = "min_sum"}}]
 """
 RUN = "run", "sweep.toml", "--out", "a.zarr", "--backend", "cpu"
+
+
+@pytest.fixture(params=DATABASES)
+def either_database(request, monkeypatch):
+    with database(request.param) as env:
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+        yield
 
 
 def write_spec(folder, shots=3_000_000, p=0.01):
@@ -60,7 +69,7 @@ def test_the_scheduler_is_killed_and_its_workers_rejoin_the_next(tmp_path):
     assert_as_undisturbed(tmp_path)
 
 
-def test_prefects_server_is_killed_under_a_command(tmp_path):
+def test_prefects_server_is_killed_under_a_command(tmp_path, either_database):
     write_spec(tmp_path, 15_000_000)
     with Command(tmp_path, *RUN) as run:
         wait_until(lambda: shots_in(tmp_path / "a.zarr"))
@@ -73,7 +82,7 @@ def test_prefects_server_is_killed_under_a_command(tmp_path):
     assert_as_undisturbed(tmp_path)
 
 
-def test_serve_outlives_its_server_and_its_schedule_outlives_serve(tmp_path):
+def test_serve_outlives_its_server_and_its_schedule_outlives_serve(tmp_path, either_database):
     write_spec(tmp_path, 6_000_000)
     (tmp_path / "nightly.toml").write_text(
         'cron = "0 3 * * *"\ntimezone = "America/Lima"\nhours = 1\nsweeps = "sweep.toml"'
@@ -97,7 +106,7 @@ def test_serve_outlives_its_server_and_its_schedule_outlives_serve(tmp_path):
     assert_as_undisturbed(tmp_path, store)
 
 
-def test_serve_joins_a_server_with_a_private_ca_and_keeps_the_uis_edits(tmp_path):
+def test_serve_joins_a_server_with_a_private_ca_and_keeps_the_uis_edits(tmp_path, either_database):
     write_spec(tmp_path, 1000)
     (tmp_path / "nightly.toml").write_text(
         'cron = "0 3 * * *"\ntimezone = "UTC"\nhours = 1\nsweeps = "sweep.toml"'
@@ -126,8 +135,20 @@ def test_serve_joins_a_server_with_a_private_ca_and_keeps_the_uis_edits(tmp_path
                 for out in "ab"
             ]
             first, second = sorted(map(lab.ended, runs), key=lambda run: run["start_time"])
+            page = joined.expect(r"Page +(\S+)")[1]
+            assert f"]({page}a.zarr)" in lab.artifacts(runs[0])["table"]["description"]
+            assert load(f"{page}a.zarr").shots.item() == 1000
     assert first["end_time"] < second["start_time"]
     assert [shots_in(tmp_path / f"joined/{out}.zarr") for out in "ab"] == [1000, 1000]
+
+
+def test_a_command_runs_under_a_read_only_home(tmp_path, monkeypatch):
+    write_spec(tmp_path, 1000)
+    (tmp_path / "home").touch()  # Not even root can make a folder in a file.
+    monkeypatch.delenv("PREFECT_HOME")
+    env = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path), "XDG_CACHE_HOME": ""}
+    code, output = Command(tmp_path, *RUN, env=env).wait()
+    assert (code, "Warning" in output, shots_in(tmp_path / "a.zarr")) == (0, False, 1000), output
 
 
 @as_root

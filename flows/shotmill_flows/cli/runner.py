@@ -19,7 +19,8 @@ from shotmill.cluster.pool import Stopped, WorkerPool
 from shotmill.errors import ShotmillError
 from shotmill_flows.cli.jobs import Job
 from shotmill_flows.cli.signals import INTERRUPTED, stopping_with
-from shotmill_flows.service.server import PrefectServer, await_task_runs, configured_server
+from shotmill_flows.prefect_home import redirect_unwritable_home
+from shotmill_flows.service.server import Server, await_task_runs, configured_server
 from shotmill_flows.terminal import PlainConsole
 
 _POLL_SECONDS = 0.02
@@ -32,8 +33,10 @@ def run_job(job: Job, *options: Any, prefect: bool) -> Any:
     """
     # The command shows what Prefect's log would, and reports an error once.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    if prefect:
+        redirect_unwritable_home()
     console = PlainConsole(stderr=True)
-    server: PrefectServer | None = None
+    server: Server | None = None
 
     def start() -> None:
         nonlocal server
@@ -41,7 +44,7 @@ def run_job(job: Job, *options: Any, prefect: bool) -> Any:
         needs_server = prefect and not configured_server()
         signals.enter_context(stopping_with(pool.stopping.set))
         if needs_server:
-            server = stack.enter_context(PrefectServer(f"shotmill:{secrets.token_urlsafe()}"))
+            server = stack.enter_context(Server(f"shotmill:{secrets.token_urlsafe()}"))
 
     def is_ready() -> bool:
         if pool.stopping.is_set():

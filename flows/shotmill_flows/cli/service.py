@@ -1,11 +1,12 @@
-"""The commands that run a lab: `serve`, `scheduler`, `worker` and `certs`."""
+"""The commands that run a lab: `serve`, `scheduler`, `worker`, `certs` and `example`."""
 
 import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.console import Console
@@ -13,6 +14,7 @@ from rich.console import Console
 from shotmill.errors import ShotmillError
 from shotmill_flows.cli.options import Backend, Scheduler, Workers, local_path, output, path_option
 from shotmill_flows.cli.signals import interrupt, stopping_with
+from shotmill_flows.prefect_home import check_home
 from shotmill_flows.terminal import PlainConsole
 
 app = typer.Typer()
@@ -46,16 +48,19 @@ def serve(
     ] = None,
     name: Annotated[str, typer.Option(help="Tells labs apart on one Prefect server.")] = "lab",
     host: Host = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="The UI's and the API's.")] = 4200,
+    port: Annotated[
+        int | None, typer.Option(help="Of the UI, the API and the results. The default is 4200.")
+    ] = None,
     backend: Backend = "auto",
     workers: Workers = None,
     scheduler: Scheduler = None,
     scheduler_port: Annotated[int, typer.Option(help="Where other hosts join.")] = _DASK_PORT,
     certs: Annotated[Path | None, _CERTS] = None,
 ) -> None:
-    """Serve Prefect's UI, the deployments and the nightly schedule, on warm workers."""
+    """Serve Prefect's UI, the results page and the nightly schedule, on warm workers."""
     nightly = nightly or (_DEFAULT_NIGHTLY if _DEFAULT_NIGHTLY.exists() else None)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
+    check_home()
     from shotmill_flows.service.serve import Service, serve
 
     with _until_stopped() as log:
@@ -106,3 +111,21 @@ def certs(folder: Annotated[Path, typer.Argument(parser=local_path)]) -> None:
 
     make_certificates(folder)
     output().out(f"Copy {folder} to each host. Whoever can read it can run code on the cluster.")
+
+
+@app.command()
+def example(
+    name: Annotated[Literal["nightly", "quickstart", "gross", "bicycle"], typer.Argument()],
+    folder: Annotated[Path, typer.Argument(parser=local_path)] = Path(),
+) -> None:
+    """Copy a packaged example into a folder, to edit it: the nightly job, or a sweep."""
+    from shotmill.formats.atomic import write_file
+
+    source = Path(str(files("shotmill") / "examples"))
+    source, pattern = (source / "lab", "**/*") if name == "nightly" else (source, name)
+    copies = {folder / f.relative_to(source): f for f in sorted(source.glob(f"{pattern}.toml"))}
+    if taken := [copy for copy in copies if os.path.lexists(copy)]:
+        raise ShotmillError(f"{taken[0]} exists already. Give another folder.")
+    for copy, original in copies.items():
+        write_file(copy, original.read_bytes())
+        output().out(f"Wrote {copy}")

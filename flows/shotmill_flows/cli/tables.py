@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from rich import box
 from rich.cells import cell_len
 from rich.table import Column, Table
 from rich.text import Text
 
 from shotmill.analysis.curves import curve_names
-from shotmill.analysis.labels import BOOKKEEPING, describe, group_numbers, split_labels
+from shotmill.analysis.labels import (
+    BOOKKEEPING,
+    count_of,
+    describe,
+    differing_settings,
+    group_numbers,
+    split_labels,
+)
 from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES, Per, error_rate, error_rates
 from shotmill.errors import printable
 
 if TYPE_CHECKING:
-    import pandas as pd
     import xarray as xr
     from numpy.typing import NDArray
     from rich.console import Console
@@ -26,7 +34,7 @@ if TYPE_CHECKING:
     from shotmill.bench.compare import Change
     from shotmill.sweep.run import Status
 
-_COUNTS = ("shots", "errors", "error rate")
+_COUNTS = ("shots", "errors", "rate per shot")
 _SMALLER = ["smaller_code", "smaller_distance"]
 _LEAST_LABEL = 10
 _MOST_RICH_ROWS = 100
@@ -53,35 +61,75 @@ def progress_line(status: Status) -> str:
     _, _, shots, errors, rate, speed, left = _progress_row(status)
     ending = f", {speed} shots/s, {left} left" if speed else f", {left or 'on its first batch'}"
     name = printable(status.point.name)
-    return f"{name}: {errors} errors in {shots} shots, rate {rate or 'unknown'}{ending}"
+    return f"{name}: {errors} errors in {shots} shots, rate per shot {rate or 'unknown'}{ending}"
 
 
-def results_table(dataset: xr.Dataset, width: int, per: Per = "shot") -> Table:
-    """A row for each point. The last columns are left out if names would otherwise wrap."""
+def results_table(
+    dataset: xr.Dataset,
+    width: int | None,
+    per: Per = "shot",
+    *,
+    rows: slice = slice(None),
+    first: str | None = None,
+) -> Table:
+    """A row for each point, or for those in `rows`. The label `first` gets a column of its own.
+
+    Columns that matter less are left out if names would otherwise wrap at `width`.
+    """
     rated, labels = split_labels(error_rates(dataset, per=per))
-    rates, intervals = zip(*_rate_cells(rated), strict=True) if len(labels) else ((), ())
-    unconverged = rated.unconverged.values
-    columns = {
-        "shots": _whole(rated.shots.values),
-        "discards": _whole(rated.discards.values),
-        "errors": _whole(rated.errors.values),
+    texts = {first: labels.pop(first).astype("str").tolist()[rows]} if first else {}
+    texts |= _point_names(labels, rows, within=dataset[first].values if first else 0)
+    shown, failed = rated.isel(point=rows), labels["failed"].notna().tolist()[rows]
+    rates, intervals = zip(*_rate_cells(shown), strict=True) if failed else ((), ())
+    numbers = {
+        "shots": _whole(shown.shots.values),
+        "discards": _whole(shown.discards.values),
+        "errors": _whole(shown.errors.values),
         _rate_header(per): [
-            rate or "failed" * failed
-            for rate, failed in zip(rates, labels["failed"].notna().tolist(), strict=True)
+            rate or "failed" * has for rate, has in zip(rates, failed, strict=True)
         ],
         "interval": intervals,
-        "unconverged": _whole(unconverged),
-        "seconds": [f"{time:,.1f}" for time in rated.seconds.values.tolist()],
+        "ended by": shown.ended_by.values.tolist(),
+        "unconverged": _whole(shown.unconverged.values),
+        "seconds": [f"{time:,.1f}" for time in shown.seconds.values.tolist()],
     }
     if not rated.discards.any():
-        del columns["discards"]
-    if labels["settings"].isna().all() and not unconverged.any():  # another program's CSV
-        del columns["unconverged"]
-    rows = zip(*_point_names(labels), *columns.values(), strict=True)
-    table = _table(list(columns), rows)
-    while _width(table.columns) > width and table.columns[-1].header != _rate_header(per):
-        table.columns.pop()
+        del numbers["discards"]
+    if not any(rated.ended_by.values):
+        del numbers["ended by"]
+    if labels["settings"].isna().all() and not rated.unconverged.any():  # another program's CSV
+        del numbers["unconverged"]
+    table = _table([*numbers], zip(*texts.values(), *numbers.values(), strict=True), [*texts])
+    for header in ("seconds", "unconverged", "interval"):
+        if width and _width(table.columns) > width:
+            table.columns = [column for column in table.columns if column.header != header]
     return table
+
+
+def rows_of(table: Table) -> list[tuple[str, ...]]:
+    return list(zip(*(map(str, column.cells) for column in table.columns), strict=True))
+
+
+def records(table: Table) -> list[dict[str, str]]:
+    """Each row's text, by its column's header."""
+    headers = [str(column.header) for column in table.columns]
+    return [dict(zip(headers, row, strict=True)) for row in rows_of(table)]
+
+
+def endings_line(dataset: xr.Dataset) -> str:
+    """Such as "2 points reached max_errors, and 1 point reached max_seconds."."""
+    counts = sorted(Counter(dataset.ended_by.values.tolist()).items(), key=lambda each: not each[0])
+    *first, last = (
+        f"{count_of(count, 'point')} reached {limit or 'no limit'}" for limit, count in counts
+    )
+    return ", ".join([*first, "and " * bool(first) + last]) + "."
+
+
+def totals_line(dataset: xr.Dataset) -> str:
+    errors, shots = (count_of(int(dataset[f"{noun}s"].sum()), noun) for noun in ("error", "shot"))
+    ended = dataset.ended_by.values.tolist()
+    endings = endings_line(dataset) if any(ended) else ""
+    return f"{count_of(len(ended), 'point')}, with {errors} in {shots}. {endings}".strip()
 
 
 def failure_lines(dataset: xr.Dataset) -> list[str]:
@@ -95,17 +143,17 @@ def failure_lines(dataset: xr.Dataset) -> list[str]:
     ]
 
 
-def combined_table(rated: xr.Dataset, per: Per) -> Table:
+def combined_table(rated: xr.Dataset, per: Per, *, rows: slice = slice(None)) -> Table:
     """The table of what `combine_bases` returns."""
-    names = curve_names(rated.indexes["point"].to_frame(index=False))
-    rows = ([name, *cells] for name, cells in zip(names, _rate_cells(rated), strict=True))
-    return _table([_rate_header(per), "interval"], rows, texts=["memories"])
+    names = _curve_names(rated.indexes["point"].to_frame(index=False))
+    lines = [[name, *cells] for name, cells in zip(names, _rate_cells(rated), strict=True)]
+    return _table([_rate_header(per), "interval"], lines[rows], texts=["memories"])
 
 
 def estimates_table(estimates: xr.Dataset) -> Table:
     """The table of thresholds, pseudo-thresholds or suppression factors."""
     labels = estimates.indexes["curve"].to_frame(index=False)
-    texts = {"curve": curve_names(labels.drop(columns=_SMALLER, errors="ignore"))}
+    texts = {"curve": _curve_names(labels.drop(columns=_SMALLER, errors="ignore"))}
     if "smaller_distance" in labels:
         texts["against"] = describe(labels[_SMALLER].set_axis(["code", "distance"], axis=1))
     found = zip(*(estimates[name].values for name in ESTIMATE_NAMES), strict=True)
@@ -159,6 +207,18 @@ def study_table(dataset: xr.Dataset) -> Table:
     )
 
 
+def speeds_table(speeds: pd.DataFrame) -> Table:
+    """A row for each case and a column for each night, from `nightly.speeds.speeds`."""
+    from shotmill.bench.reading import seconds
+
+    nights = dict(zip(speeds["run"], speeds["night"], strict=True))
+    cells: dict[str, dict[str, str]] = {case: dict.fromkeys(nights, "") for case in speeds["case"]}
+    for row in speeds.itertuples():
+        cells[row.case][row.run] = "failed" if row.failure else seconds(row.median)
+    rows = ([case, *times.values()] for case, times in cells.items())
+    return _table([night[5:] for night in nights.values()], rows, texts=["case"])
+
+
 def changes_table(changes: Sequence[Change]) -> Table:
     rows = (
         [case, verdict, "" if math.isnan(ratio) else f"{ratio:.3f}"]
@@ -201,18 +261,33 @@ def _progress_row(status: Status) -> list[str]:
     return [labels["problem"], labels["decoder"] + effort, *counts, rate, speed, left]
 
 
-def _point_names(labels: pd.DataFrame) -> tuple[list[str], list[str]]:
-    """Each point's problem and decoder, with the labels that differ where those are the same."""
+def _point_names(labels: pd.DataFrame, rows: slice, within: Any) -> dict[str, list[str]]:
+    """Each point's problem and decoder, with the settings in which the decoders differ.
+
+    Points that have the same of both, and of `within`, also get the other labels that differ.
+    """
     names = labels[["problem", "decoder"]].fillna("")
     names["decoder"] += labels["superseded"].map({True: " (superseded)", False: ""})
-    twins = group_numbers(names)
+    twins = group_numbers(names.assign(within=within))
     indexed = labels.drop(columns=BOOKKEEPING)
     differs = indexed.groupby(twins).transform("nunique", dropna=False) > 1
-    shown = indexed.astype(object).where(differs)
-    shown["id"] = labels["id"].astype("str").str[:8].where(indexed.duplicated(keep=False))
-    told = describe(shown.dropna(axis=1, how="all"))
-    decoders = zip(names["decoder"], told, strict=True)
-    return names["problem"].tolist(), [f"{name} ({by})" if by else name for name, by in decoders]
+    differs[differing_settings(indexed)] = True
+    shown = indexed[rows].astype(object).where(differs[rows])
+    alike = pd.DataFrame({"twins": twins, "labels": group_numbers(indexed)}).duplicated(keep=False)
+    shown["id"] = labels["id"].astype("str").str[:8].where(alike)
+    return {
+        "problem": names["problem"].tolist()[rows],
+        "decoder": _told_apart(names["decoder"].tolist()[rows], shown.dropna(axis=1, how="all")),
+    }
+
+
+def _curve_names(labels: pd.DataFrame) -> list[str]:
+    settings = differing_settings(labels)
+    return _told_apart(curve_names(labels.drop(columns=settings)), labels[settings])
+
+
+def _told_apart(names: list[str], labels: pd.DataFrame) -> list[str]:
+    return [f"{n} ({by})" if by else n for n, by in zip(names, describe(labels), strict=True)]
 
 
 def _whole(counts: NDArray[Any]) -> list[str]:
@@ -220,7 +295,7 @@ def _whole(counts: NDArray[Any]) -> list[str]:
 
 
 def _rate_header(per: Per) -> str:
-    return "error rate" if per == "shot" else f"rate per {per}"
+    return f"rate per {per}"
 
 
 def _rate_cells(rated: xr.Dataset) -> list[tuple[str, str]]:

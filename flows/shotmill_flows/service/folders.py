@@ -40,7 +40,7 @@ class Folders:
         with located("out"):
             if "://" in name:
                 raise ShotmillError(f"{name!r} is a URL. Name a store in the results folder.")
-            path = _inside(self.results, f"{name.strip().rstrip('/').removesuffix('.zarr')}.zarr")
+            path = inside(self.results, f"{name.strip().rstrip('/').removesuffix('.zarr')}.zarr")
             *parents, last = path.relative_to(self.results).parts
             if last == ".zarr":
                 raise ShotmillError("is empty. Give the store a name.")
@@ -55,10 +55,11 @@ class Folders:
         for index, entry in enumerate(sweep.problems):
             with located(f"problems[{index}]"):
                 for name in entry.named_paths():
-                    _inside(self.inputs, name)
+                    inside(self.inputs, name)
 
 
-def _inside(folder: Path, name: str) -> Path:
+def inside(folder: Path, name: str) -> Path:
+    """The resolved path of `name` in `folder`. It is an error if that lies outside it."""
     if "\0" not in name and ".." not in PurePath(name).parts:
         path = Path(os.path.realpath(folder / os.path.expanduser(name)))  # noqa: PTH111
         if path.is_relative_to(folder):

@@ -7,14 +7,27 @@ from abc import abstractmethod
 from datetime import datetime
 from typing import Any
 
+from pydantic import ValidationError
+
 from shotmill.bench.studies import StudyName
 from shotmill.errors import ShotmillError
-from shotmill.strict import Strict
+from shotmill.strict import Strict, explain
 from shotmill.sweep.spec import OpenSweep, Sweep
 from shotmill_flows.service.folders import NIGHTLY_FOLDER, Folders
 
+_MARK = "shotmill"
+
 
 class Form(Strict):
+    @classmethod
+    def read(cls, parameters: dict[str, Any], folders: Folders, due: datetime) -> dict[str, Any]:
+        """Check a run's parameters, and return its flow's arguments."""
+        try:
+            return cls.model_validate(parameters).arguments(folders, due)
+        except ValidationError as error:
+            message = explain(error, parameters).replace(": is None, but", ": is blank, but")
+            raise ShotmillError(message) from None
+
     @abstractmethod
     def arguments(self, folders: Folders, due: datetime) -> dict[str, Any]:
         """The flow's arguments, with every path kept inside the served folders."""
@@ -75,3 +88,38 @@ class NightlyForm(Form):
                 "serve has no nightly spec. Restart it with --nightly, or pause this deployment."
             )
         return {"spec": str(folders.nightly_spec), "out": str(folders.results / NIGHTLY_FOLDER)}
+
+
+FORMS: dict[str, type[Form]] = {
+    "sweep": SweepForm,
+    "study": StudyForm,
+    "tune": TuneForm,
+    "nightly": NightlyForm,
+}
+
+
+def mark(flow: str, lab: str) -> dict[str, Any]:
+    """What a form's schema holds to say whose it is. The UI copies it to a duplicate."""
+    return {_MARK: f"{flow}/{lab}"}
+
+
+def marked_flow(schema: dict[str, Any] | None, lab: str) -> str | None:
+    """The flow whose form has this schema, if the `serve` of this name made it."""
+    return next((flow for flow in FORMS if mark(flow, lab).items() <= (schema or {}).items()), None)
+
+
+def with_overrides(defaults: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
+    """A scheduled run's parameters, given its deployment's.
+
+    The schedule's dialog starts blank, and sends a sweep even if nothing is typed in it. So a sweep
+    with no problems or no limits changes only those parts of the deployment's that it has.
+    """
+    sweep, usual = parameters.get("sweep"), defaults.get("sweep")
+    if not (isinstance(sweep, dict) and isinstance(usual, dict)):
+        return parameters
+    given = {key: value for key, value in sweep.items() if not _is_blank(value)}
+    return parameters | {"sweep": given if {"stop", "problems"} <= given.keys() else usual | given}
+
+
+def _is_blank(value: Any) -> bool:
+    return all(map(_is_blank, value.values())) if isinstance(value, dict) else value in (None, [])

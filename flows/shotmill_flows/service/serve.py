@@ -20,13 +20,16 @@ from shotmill.cluster.worker import warm_up
 from shotmill.decoding.devices import BackendChoice, BackendName
 from shotmill.errors import ShotmillError
 from shotmill.store.storage import locked
-from shotmill_flows.service.deployments import deploy
+from shotmill_flows.links import Links
+from shotmill_flows.service.deployments import deploy, find_deployments
 from shotmill_flows.service.executor import Executor
 from shotmill_flows.service.folders import Folders
+from shotmill_flows.service.guards import is_loopback
 from shotmill_flows.service.schedule import describe_schedules, read_schedule, reconcile_schedule
-from shotmill_flows.service.server import PrefectServer, configured_server, is_loopback
+from shotmill_flows.service.server import Server, Site, configured_server
 
 _POLL_SECONDS = 0.5
+_UI_PORT = 4200
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Service:
     nightly: Path | None
     name: str
     host: str
-    port: int
+    port: int | None
     backend: BackendChoice
     workers: int | None
     scheduler: str | None
@@ -48,8 +51,10 @@ class Service:
 
 def serve(service: Service, log: Console) -> None:
     """Start the service, and keep it going until `KeyboardInterrupt` is raised."""
-    joined, password = configured_server(), get_current_settings().server.api.auth_string
-    _check(service, needs_password=not joined and not (password and password.get_secret_value()))
+    joined, settings = configured_server(), get_current_settings()
+    secret = settings.server.api.auth_string or (settings.api.auth_string if joined else None)
+    password = secret.get_secret_value() if secret else None
+    _check(service, needs_password=not joined and not password)
     nightly = read_schedule(service.nightly) if service.nightly else None
     folders = Folders(service.inputs.resolve(), service.results.resolve(), service.nightly)
     folders.results.mkdir(parents=True, exist_ok=True)
@@ -59,15 +64,16 @@ def serve(service: Service, log: Console) -> None:
     with ExitStack() as stack:
         stack.enter_context(locked(folders.results, folders.results / ".serve.lock"))
         log.print("Starting...", style="dim")
-        server = None
-        if not joined:
-            secret = password.get_secret_value() if password else None
-            server = stack.enter_context(PrefectServer(secret, (service.host, service.port)))
+        site = _site(service, folders, joined=bool(joined), has_password=bool(password))
+        server = stack.enter_context(Server(password, site))
         scheduler, certs, backend = _cluster(service, stack)
-        if server:
-            stack.enter_context(server.in_use())
+        stack.enter_context(server.kept_up() if joined else server.in_use())
+        origin = server.origin
+        if site.host in ("0.0.0.0", "::"):
+            origin = str(httpx.URL(origin).copy_with(host=socket.gethostname()))
+        links = Links(origin, folders.results, beside_ui=not joined)
         client = stack.enter_context(get_client(sync_client=True))
-        deployments = deploy(client, service.name, nightly)
+        deploy(client, service.name, nightly, None if joined else links.href())
         schedule = "none; see --nightly"
         if service.nightly:
             read = partial(client.read_deployment_by_name, f"nightly/{service.name}")
@@ -75,13 +81,14 @@ def serve(service: Service, log: Console) -> None:
                 log.out(verdict)
             schedule = describe_schedules(read())
         new_pool = partial(WorkerPool, backend, None, scheduler, certs)
-        executor = Executor(client, deployments, folders, new_pool)
+        deployments = partial(find_deployments, client, service.name)
+        executor = Executor(client, deployments, folders, links, new_pool)
         stack.callback(executor.stop)
 
-        api = str(client.api_url).rstrip("/")
-        if server and service.host in ("0.0.0.0", "::"):
-            api = str(httpx.URL(api).copy_with(host=socket.gethostname()))
-        log.out(f"UI         {api.removesuffix('/api')}\nAPI        {api}")
+        api = str(client.api_url).rstrip("/") if joined else f"{origin}/api"
+        log.out(
+            f"UI         {api.removesuffix('/api')}\nAPI        {api}\nPage       {links.url()}"
+        )
         log.out(f"Scheduler  {scheduler}\nNightly    {schedule}")
         log.out(f"Inputs     {folders.inputs}\nResults    {folders.results}")
         if joined and _takes_any_page(api):
@@ -114,6 +121,15 @@ def _check(service: Service, *, needs_password: bool) -> None:
     ]
     if lacking and not is_loopback(service.host):
         raise ShotmillError(f"listening on {service.host} needs {'; and '.join(lacking)}")
+
+
+def _site(service: Service, folders: Folders, *, joined: bool, has_password: bool) -> Site:
+    """A joined server may well have the usual port on this host, and may have no password."""
+    host = service.host if has_password or is_loopback(service.host) else "127.0.0.1"
+    port = (0 if joined else _UI_PORT) if service.port is None else service.port
+    nightly = str(service.nightly) if service.nightly else None
+    inputs, results = str(folders.inputs), str(folders.results)
+    return Site(host, port, service.name, inputs, results, nightly, joined)
 
 
 def _cluster(service: Service, stack: ExitStack) -> tuple[str, Path | None, BackendChoice]:

@@ -1,10 +1,12 @@
-"""Prefect's server in a child process, on the user's own Prefect database.
+"""Prefect's server and the results page, in a child process.
 
-It is started here because Prefect's launchers leave it open to any web page, block while it loads,
-and leave it running if its parent is killed. Run as a module, this file is that server.
+The server uses the user's own Prefect database. It is started here because Prefect's launchers
+leave it open to any web page, block while it loads, and leave it running if its parent is killed.
+Run as a module, this file is that process.
 """
 
 import asyncio
+import json
 import os
 import select
 import socket
@@ -14,33 +16,45 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from ipaddress import ip_address
-from typing import Any, Self, cast
+from pathlib import Path
+from typing import Any, NamedTuple, Self, cast
 from urllib.request import getproxies, proxy_bypass
 from uuid import UUID
 
 import httpx
-from starlette.datastructures import URL, Headers
-from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from shotmill.errors import ShotmillError
 from shotmill_flows.repeating import repeating
+from shotmill_flows.service.guards import for_own_pages_only, is_loopback, retrying_when_busy
 
 _STOP_SECONDS = 10
 _POLL_SECONDS = 0.1
 _WATCH_SECONDS = 1
 
 
-class PrefectServer:
+class Site(NamedTuple):
+    """What `serve` offers to browsers. If it has `joined` a server, that is the results alone."""
+
+    host: str
+    port: int
+    name: str
+    inputs: str
+    results: str
+    nightly: str | None
+    joined: bool
+
+
+class Server:
     """A server that begins to load when it is made, and stops when its `with` block ends.
 
-    Given an `address`, it has the UI and runs schedules. Without one, it only records runs.
+    Given a `site`, it has the UI and the results page, and runs schedules. Without one, it only
+    records runs.
     """
 
-    def __init__(self, password: str | None, address: tuple[str, int] | None = None) -> None:
-        self._password, self._whole = password, address is not None
-        host, port = address or ("127.0.0.1", 0)
+    def __init__(self, password: str | None, site: Site | None = None) -> None:
+        self._password, self._site = password, site
+        host, port = (site.host, site.port) if site else ("127.0.0.1", 0)
         try:  # This process holds the socket, so callers wait, and do not fail, during a restart.
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             self._listener = socket.create_server((host, port), family=family)
@@ -48,7 +62,7 @@ class PrefectServer:
             raise ShotmillError(f"cannot listen on {host}, port {port}: {error}") from None
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         port = self._listener.getsockname()[1]
-        self.url = str(httpx.URL(scheme="http", host=host, port=port, path="/api"))
+        self.origin = str(httpx.URL(scheme="http", host=host, port=port))
         _bypass_proxy(host)
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - closed in __exit__
         self._start()
@@ -63,17 +77,23 @@ class PrefectServer:
             self._process.kill()
 
     @contextmanager
+    def kept_up(self) -> Iterator[None]:
+        """Wait until the server is up, and restart it whenever it dies."""
+        self._wait()
+        with repeating(self._restart_if_dead, _WATCH_SECONDS):
+            yield
+
+    @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Wait until the server is up, point Prefect at it, and restart it whenever it dies."""
+        """Keep the server up, and point Prefect at it."""
         from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
         from shotmill_flows.prefect_internals import send_events_and_logs
 
-        self._wait()
-        settings = {PREFECT_API_URL: self.url, PREFECT_API_AUTH_STRING: self._password}
+        settings = {PREFECT_API_URL: f"{self.origin}/api", PREFECT_API_AUTH_STRING: self._password}
         with (
+            self.kept_up(),
             temporary_settings({key: value for key, value in settings.items() if value}),
-            repeating(self._restart_if_dead, _WATCH_SECONDS),
         ):
             try:
                 yield
@@ -86,7 +106,7 @@ class PrefectServer:
 
     def _restart_if_dead(self) -> None:
         if self._process.poll() is not None:
-            print("Prefect's server died, and is being started again.", file=sys.stderr)
+            print("The server died, and is being started again.", file=sys.stderr)
             self._process.communicate()
             self._start()
             self._wait()
@@ -95,7 +115,7 @@ class PrefectServer:
         password = {"PREFECT_SERVER_API_AUTH_STRING": self._password} if self._password else {}
         self._serving, listener = False, self._listener.fileno()
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(listener), *["whole"] * self._whole],
+            [sys.executable, "-P", "-m", __name__, str(listener), json.dumps(self._site)],
             env={**os.environ, **password},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -155,12 +175,6 @@ def await_task_runs(flow_run: UUID, count: int) -> None:
                 recorded, deadline = found, time.monotonic() + _STOP_SECONDS
 
 
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
-
-
 def _bypass_proxy(host: str) -> None:
     """Call this machine's server directly. A proxy could not reach it, and would see its password.
 
@@ -170,35 +184,34 @@ def _bypass_proxy(host: str) -> None:
         os.environ["no_proxy"] = f"{getproxies().get('no', '')},{host}".lstrip(",")
 
 
-def _for_own_pages_only(app: ASGIApp, *, has_password: bool) -> ASGIApp:
-    """Refuse what a page from another origin sends.
+def _app(site: Site | None, password: str | None) -> ASGIApp:
+    from starlette.responses import RedirectResponse
 
-    Without a password, also refuse any host name but loopback's. Otherwise such a page could point
-    its own name at this machine, and pass as one of ours.
-    """
+    from shotmill_flows.prefect_internals import server_app
 
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan":
-            headers = Headers(scope=scope)
-            host, origin = headers.get("host", ""), headers.get("origin")
-            foreign = origin is not None and origin.partition("://")[2] != host
-            if foreign or not (has_password or is_loopback(URL(f"//{host}").hostname or "")):
-                refusal = PlainTextResponse("Only this server's own pages may call it.", 403)
-                return await refusal(scope, receive, send)
-        return await app(scope, receive, send)
+    if site is None:
+        return server_app(whole=False)
+    from shotmill_flows.links import ROOT
+    from shotmill_flows.service.folders import Folders
+    from shotmill_flows.service.page.app import with_results_page
+    from shotmill_flows.service.submissions import checking_forms
 
-    return guarded
+    nightly = Path(site.nightly) if site.nightly else None
+    folders = Folders(Path(site.inputs), Path(site.results), nightly)
+    app: ASGIApp = RedirectResponse(ROOT)
+    if not site.joined:
+        app = checking_forms(retrying_when_busy(server_app(whole=True)), site.name, folders)
+    return with_results_page(app, folders.results, password, has_ui=not site.joined)
 
 
-async def _serve(listener: socket.socket, whole: bool) -> None:
+async def _serve(listener: socket.socket, site: Site | None) -> None:
     """Print a line once it is up, and serve until standard input closes."""
     import filelock
     import uvicorn
     from prefect.settings import get_current_settings, temporary_settings
 
-    from shotmill_flows.prefect_internals import server_app
-
     settings = get_current_settings()
+    password = secret.get_secret_value() if (secret := settings.server.api.auth_string) else None
     with temporary_settings(
         {
             "server.ui.api_url": "/api",  # holds through any tunnel or proxy
@@ -206,11 +219,11 @@ async def _serve(listener: socket.socket, whole: bool) -> None:
             "server.ui.show_promotional_content": False,
         }
     ):
-        app = _for_own_pages_only(
-            server_app(whole=whole),
-            has_password=bool(settings.server.api.auth_string),
+        app = for_own_pages_only(_app(site, password), has_password=bool(password))
+        lifespan: Any = "off" if site and site.joined else "auto"
+        server = uvicorn.Server(
+            uvicorn.Config(app, lifespan=lifespan, log_level="error", timeout_graceful_shutdown=1)
         )
-        server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
         with filelock.FileLock(settings.home / "shotmill-start.lock"):  # one migration at a time
             serving = asyncio.create_task(server.serve([listener]))
             while not server.started:
@@ -224,4 +237,5 @@ async def _serve(listener: socket.socket, whole: bool) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), "whole" in sys.argv))
+    _fields = json.loads(sys.argv[2])
+    asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), _fields and Site(*_fields)))

@@ -18,6 +18,7 @@ BOOKKEEPING = [label.name for label in LABELS if not label.indexed]
 DECODER_LABELS = [name for name in _NAMES[_NAMES.index("decoder") :] if name not in BOOKKEEPING]
 
 SHORT_NAMES = {"distance": "d", "rounds": "r"}  # as sinter's users know them
+_DECODER_NAMES = ("decoder", "kind", "sinter_decoder")
 _MOST_LISTED = 20
 _WORDING = {"problem": "", "code": "", "decoder": "", "noise": " noise", "basis": " basis"}
 
@@ -157,6 +158,16 @@ def telling_labels(
             chosen.append(name)
             groups = finer
     return chosen
+
+
+def differing_settings(labels: pd.DataFrame) -> list[str]:
+    """The settings that two of the decoders both have, with different values.
+
+    Tables and legends show these even where names differ, or one decoder would seem to beat another
+    that was only set up otherwise. To have no OSD is a value too.
+    """
+    settings = [name for name in DECODER_LABELS if name in labels and name not in _DECODER_NAMES]
+    return [name for name in settings if labels[name].nunique(dropna=name != "osd_order") > 1]
 
 
 def describe(labels: pd.DataFrame) -> list[str]:

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,14 @@ from shotmill.store.sweeps import Contents
 from shotmill.sweep.run import open_run
 
 _NIGHTS_COMPARED = 7
+
+
+class RegressionError(ShotmillError):
+    """Tonight is worse than before. `changes` has a phrase for each point or case that is."""
+
+    def __init__(self, message: str, changes: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.changes = list(changes)
 
 
 class _Point(NamedTuple):
@@ -43,10 +51,12 @@ def run_check(file: Path, folder: Path, pool: WorkerPool) -> str:
                 shutil.copytree(tonight, draft, dirs_exist_ok=True)
             return f"The counts of {file.name} are kept in {reference}, for later nights."
         before, now = Contents(reference), Contents(tonight)
-    if change := next(_changes(_points(before), _points(now)), None):
-        raise ShotmillError(
-            f"the counts of {file.name} have changed: {change}.{_upgrades(before, now)} If that is "
-            f"intended, delete {reference}, and the next night's counts will take its place."
+    if changes := list(_changes(_points(before), _points(now))):
+        raise RegressionError(
+            f"the counts of {file.name} have changed: {'; '.join(changes)}.{_upgrades(before, now)}"
+            f" If that is intended, delete {reference}, and the next night's counts will take its "
+            "place.",
+            changes,
         )
     return f"The counts of {file.name} are unchanged."
 
@@ -55,6 +65,7 @@ def _changes(before: list[_Point], now: list[_Point]) -> Iterator[str]:
     """Points are paired by their order, since a changed model or decoder alters their ids."""
     if len(before) != len(now):
         yield f"it has {len(now)} points, and had {len(before)}"
+        return
     for old, new in zip(before, now, strict=True):
         cause = ""
         if new.model != old.model:
@@ -64,6 +75,7 @@ def _changes(before: list[_Point], now: list[_Point]) -> Iterator[str]:
         for counter, count in old.counts.items():
             if (found := new.counts.get(counter, 0)) != count:
                 yield f"({old.name}) has {counter} = {found:,}, and had {count:,}{cause}"
+                break
 
 
 def _upgrades(before: Contents, now: Contents) -> str:
@@ -110,11 +122,14 @@ def check_history(history: Path, tolerance: float) -> str:
     worse = {change.case: change for change in changes if change.verdict in REGRESSIONS}
     votes = Counter(change.case for change in changes if change.verdict in REGRESSIONS)
     if regressed := [worse[case] for case, count in votes.items() if 2 * count > len(nights)]:
-        case, verdict, ratio = regressed[0]
-        how = "now fails" if verdict == "failed" else f"takes {ratio:.2f} times as long"
-        raise ShotmillError(
-            f"{history.stem} has regressed in {len(regressed)} of {tonight.sizes['case']} cases. "
-            f"The first is ({case}), which {how}."
+        phrases = [
+            f"({case}) " + ("now fails" if how == "failed" else f"takes {ratio:.2f} times as long")
+            for case, how, ratio in regressed
+        ]
+        raise RegressionError(
+            f"{history.stem} has regressed in {len(regressed)} of {tonight.sizes['case']} cases: "
+            f"{'; '.join(phrases)}.",
+            phrases,
         )
     judged = {change.case for change in changes if change.verdict != "unclear"}
     return (

@@ -5,7 +5,8 @@ Users' labels stay text: Matplotlib reads no mathematics in them.
 
 import io
 import textwrap
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from matplotlib.lines import Line2D
 from shotmill.analysis.labels import (
     DECODER_LABELS,
     describe,
+    differing_settings,
     first_rows,
     group_numbers,
     other_labels,
@@ -39,6 +41,8 @@ _NEUTRAL = "0.25"
 _MOST_ENTRIES = 14  # of each part of a legend
 _LEGEND_COLUMNS, _LEGEND_LINES, _TITLE_COLUMNS = 50, 3, 60
 
+_drawing = threading.Lock()  # Matplotlib is not thread-safe.
+
 
 def check_figure_path(path: FilePath) -> None:
     if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -56,9 +60,14 @@ def write_figure(figure: Figure, path: FilePath, *, dpi: float = 200) -> None:
         >>> shotmill.write_figure(shotmill.plot_rates(ds), "rates.svg")
     """
     check_figure_path(path)
-    with matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(image := io.BytesIO(), format=Path(path).suffix[1:].lower(), dpi=dpi)
-    write_file(user_path(path), image.getvalue())
+    write_file(user_path(path), render(lambda: figure, Path(path).suffix[1:].lower(), dpi=dpi))
+
+
+def render(draw: Callable[[], Figure], file_format: str, *, dpi: float) -> bytes:
+    """The file of the figure that `draw` returns. Any thread may call this."""
+    with _drawing, matplotlib.rc_context({"pdf.fonttype": 42}):
+        draw().savefig(image := io.BytesIO(), format=file_format, dpi=dpi)
+    return image.getvalue()
 
 
 def new_figure(notes: Sequence[str], panels: int = 1) -> tuple[Figure, list[Axes]]:
@@ -157,7 +166,8 @@ def _named_groups(labels: pd.DataFrame) -> tuple[Any, list[str]]:
     numbers = group_numbers(labels)
     distinct = labels.iloc[first_rows(numbers)]
     varying = distinct.columns[distinct.nunique(dropna=False) > 1].drop("settings", errors="ignore")
-    brief = describe(distinct[telling_labels(distinct, varying)])
+    shown = {*telling_labels(distinct, varying), *differing_settings(distinct)}
+    brief = describe(distinct[[name for name in varying if name in shown]])
     full = describe(distinct[varying])  # for a group that is told apart by what it lacks
     names = pd.Series([name or fuller for name, fuller in zip(brief, full, strict=True)])
     repeats = names.groupby(names).cumcount() + 1
