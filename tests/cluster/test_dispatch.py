@@ -126,9 +126,19 @@ def test_a_frozen_worker_holds_up_neither_answers_nor_failures(lab, monkeypatch)
     monkeypatch.setattr(dispatch, "_LEAST_PATIENCE_SECONDS", 0.1)
     monkeypatch.setattr(dispatch, "_PATIENCE_FACTOR", 0)
     monkeypatch.setattr(dispatch, "_FROZEN_FACTOR", 10)
+    monkeypatch.setattr(dispatch, "_COMPILING_FACTOR", 5)
     lab.add("frozen", "healthy")
     assert run(lab, ["a", "bad"]) == {"a": SQUARES, "bad": "ArithmeticError: no luck"}
     assert sum("slow or frozen" in text for text in lab.notices) == 1
+
+
+def test_a_worker_is_not_called_slow_while_it_compiles(lab, monkeypatch):
+    monkeypatch.setattr(dispatch, "_LEAST_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(dispatch, "_PATIENCE_FACTOR", 0)
+    monkeypatch.setattr(dispatch, "_COMPILING_FACTOR", 600)
+    lab.add("frozen", "healthy")
+    assert run(lab, "a") == {"a": SQUARES}
+    assert not any("slow or frozen" in text for text in lab.notices)
 
 
 def test_a_worker_that_is_mended_is_used_again(lab, monkeypatch):

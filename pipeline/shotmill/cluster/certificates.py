@@ -20,8 +20,9 @@ _CLOCK_SKEW = timedelta(days=1)
 def make_certificates(folder: FilePath) -> None:
     """Write a new key, which only this user can read, and its certificate."""
     certificate_file, key_file = Path(folder, _CERTIFICATE), Path(folder, _KEY)
-    if key_file.exists():
-        raise ShotmillError(f"{key_file} exists, and may be in use. Choose another folder.")
+    for file in (key_file, certificate_file):
+        if file.exists() or file.is_symlink():
+            raise ShotmillError(f"{file} exists, and may be in use. Choose another folder.")
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=shotmill")
     certificate = x509.CertificateBuilder(

@@ -31,6 +31,7 @@ _LEAST_FAILURES = 3  # of one task before its job fails, however few the workers
 _GRACE_SECONDS = 15.0  # how long a job's failure waits for a worker that may be about to join
 _LEAST_PATIENCE_SECONDS = 10.0  # before a task is overdue
 _PATIENCE_FACTOR = 4  # on the longest that a task has taken to come back
+_COMPILING_FACTOR = 12  # on the patience, before a worker's first task of a job is called slow
 _FROZEN_FACTOR = 60  # on the patience, before a job's failure stops waiting for a worker
 
 
@@ -81,6 +82,8 @@ class _Worker:
     health: WorkerHealth
     attempts: list[_Attempt] = field(default_factory=list)  # the oldest first
     jobs: set[str] = field(default_factory=set)  # those whose payloads it has been sent
+    compiled: set[str] = field(default_factory=set)  # the jobs that it has done a task of
+    overtaken: bool = False  # whether, since it last answered, another has done a task of its
 
 
 @dataclass(eq=False)
@@ -151,6 +154,7 @@ class Dispatcher:
             received.append(self._inbox.get(timeout=timeout))
         received += [self._inbox.get() for _ in range(self._inbox.qsize())]
         answers = [answer for each in received if (answer := self._receive(*each))]
+        self._report_slow_workers()
         for task in [task for task in self._tasks if len(task.failures) >= _LEAST_FAILURES]:
             if task in self._tasks and self._is_hopeless(task):
                 answers.append(Answer(task.job.key, task.index, error=_likeliest_cause(task)))
@@ -162,6 +166,7 @@ class Dispatcher:
         self._tasks = {task: None for task in self._tasks if task.job.key != job}
         for worker in self._workers.values():
             worker.jobs.discard(job)
+            worker.compiled.discard(job)
         for health in self._health.values():
             health.unexplained.pop(job, None)
 
@@ -273,7 +278,8 @@ class Dispatcher:
             self._fail(attempt, result)
             return None
         worker.health.succeed()
-        self._has_succeeded = True
+        self._has_succeeded, worker.overtaken = True, False
+        worker.compiled.add(task.job.key)
         if task not in self._tasks:
             return None
         del self._tasks[task]
@@ -298,8 +304,15 @@ class Dispatcher:
                     f"The worker at {address} is set aside, since it fails tasks that others can "
                     f"do: {describe(error)}. It will be tried again from time to time."
                 )
-        for worker in (attempt.worker for attempt in task.attempts):
-            if self._is_overdue(worker) and not worker.health.reported_slow:
+        for attempt in task.attempts:
+            attempt.worker.overtaken = True
+
+    def _report_slow_workers(self) -> None:
+        for worker in self._workers.values():
+            if worker.health.reported_slow or not (worker.overtaken and worker.attempts):
+                continue
+            compiled = worker.attempts[0].task.job.key in worker.compiled
+            if self._is_overdue(worker, 1 if compiled else _COMPILING_FACTOR):
                 worker.health.reported_slow = True
                 self._pool.notify(
                     f"The worker at {worker.address} is slow or frozen. Others get its tasks."

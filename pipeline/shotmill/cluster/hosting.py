@@ -191,8 +191,8 @@ def _signals_deferred() -> Iterator[None]:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    if caught:
-        signal.raise_signal(caught[0])
+        if caught:  # even if the start failed, which the same signal may have caused
+            signal.raise_signal(caught[0])
 
 
 @contextmanager
