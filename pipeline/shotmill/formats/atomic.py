@@ -10,7 +10,8 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +19,7 @@ from typing import BinaryIO
 from shotmill.errors import ShotmillError
 
 _DRAFT_NAME = re.compile(r"\.shotmill-draft-[0-9a-f]{32}")
+_FLUSHING_THREADS = 16
 
 
 @contextmanager
@@ -27,9 +29,7 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     A link is followed, and a file that is replaced keeps its permissions. The folder must exist.
     An `OSError` becomes a `ShotmillError` that names `path`.
     """
-    with _replacing(path) as draft, draft.open("xb") as stream:
-        if path.exists():
-            shutil.copymode(path, draft)
+    with _replacing(path) as draft, _open_draft(draft, path) as stream:
         yield stream
 
 
@@ -47,10 +47,34 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 
 def write_file(path: Path, content: bytes) -> None:
     """Replace the file at `path` in one step, making its folder if need be."""
-    with _naming(path):
-        make_folder(path.parent)
-    with atomic_file(path) as stream:
-        stream.write(content)
+    write_files({path: content})
+
+
+def write_files(files: Mapping[Path, bytes]) -> None:
+    """Replace each file in one step, in any order. Their waits for the disk overlap."""
+    targets = {path: Path(os.path.realpath(path)) for path in files}
+    drafts = {path: _draft_beside(target) for path, target in targets.items()}
+
+    def write_draft(path: Path) -> None:
+        with _naming(path):
+            make_folder(drafts[path].parent)
+            with _open_draft(drafts[path], path) as stream:
+                stream.write(files[path])
+            _flush(drafts[path])
+
+    try:
+        with ThreadPoolExecutor(_FLUSHING_THREADS) as threads:
+            list((threads.map if len(files) > 1 else map)(write_draft, files))
+        for path, draft in drafts.items():
+            with _naming(path):
+                draft.replace(targets[path])
+    except BaseException:
+        for draft in drafts.values():
+            _remove(draft)
+        raise
+    for folder in {target.parent for target in targets.values()}:
+        with _naming(folder):
+            _flush(folder)
 
 
 def make_folder(path: Path) -> None:
@@ -71,7 +95,7 @@ def remove_drafts(folder: Path) -> None:
 @contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
-    draft = target.parent / f".shotmill-draft-{uuid.uuid4().hex}"
+    draft = _draft_beside(target)
     with _naming(path):
         try:
             yield draft
@@ -82,6 +106,18 @@ def _replacing(path: Path) -> Iterator[Path]:
             _remove(draft)
             raise
         _flush(target.parent)
+
+
+def _draft_beside(target: Path) -> Path:
+    return target.parent / f".shotmill-draft-{uuid.uuid4().hex}"
+
+
+@contextmanager
+def _open_draft(draft: Path, path: Path) -> Iterator[BinaryIO]:
+    with draft.open("xb") as stream:
+        if path.exists():
+            shutil.copymode(path, draft)
+        yield stream
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from shotmill.errors import ShotmillError
-from shotmill.formats.atomic import remove_drafts, write_file
+from shotmill.formats.atomic import remove_drafts, write_files
 from shotmill.store import migration, storage
 from shotmill.store.paths import CopiedPath, is_own_file, steady_copy
 from shotmill.store.snapshot import LOCK
@@ -46,10 +46,10 @@ class Folder:
 
     def write(self, files: Iterable[tuple[str, bytes]]) -> None:
         """Replace the files that differ, each in one step. All are safe when this returns."""
-        for key, content in files:
-            file = self.path / key
-            if not file.exists() or file.read_bytes() != content:
-                write_file(file, content)
+        paths = ((self.path / key, content) for key, content in files)
+        write_files(
+            {file: new for file, new in paths if not file.exists() or file.read_bytes() != new}
+        )
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:

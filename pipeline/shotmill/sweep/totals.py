@@ -1,6 +1,7 @@
 """A point's totals. Batches come back in any order, and are added in the order of their shots."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from itertools import chain
 
 import numpy as np
@@ -15,6 +16,7 @@ from shotmill.sweep.spec import Stop
 _FAILURES = [FAILED_SHOTS.column(index) for index in range(FAILED_SHOTS_KEPT)]
 
 
+@lru_cache(maxsize=1024)
 def _columns(settings: Settings, observables: int) -> dict[str, list[str]]:
     """The store's columns for each variable that is added up."""
     return {each.name: [each.name] for each in (SHOTS, DISCARDS, MICROSECONDS)} | {
