@@ -23,7 +23,7 @@ def shots_of_whole(contents):
     for row in contents.counts:
         assert set(row.tolist()) <= {row[0], 0}
         assert (row[: len(COUNTERS)] == row[0]).all()
-    return contents.counts[:, 0].tolist()
+    return [row[0] for row in contents.counts.tolist()]
 
 
 def at_every_step(monkeypatch, action, look):

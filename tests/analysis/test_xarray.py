@@ -55,6 +55,8 @@ def ds(tmp_path_factory):
         ({"scale": slice(0, 1)}, "decoder == 'relay'"),
         ({"scale": np.nan, "basis": np.array(["X"])}, "decoder == 'é' and basis == 'X'"),
         ({"p": 0.0021, "method": "nearest"}, "p == 0.002"),
+        ({"p": []}, "p > 0.5"),
+        ({"point": {"code": "color"}}, "code == 'color'"),
         ({"point": [4, 2]}, "errors in (3, 5)"),
     ],
 )
@@ -91,6 +93,7 @@ def test_the_usual_operations_keep_the_labels(ds):
     assert centred.values.tolist() == [*range(18)] * 2
     for same in (joined, ds.roll(point=5, roll_coords=True), pickle.loads(pickle.dumps(ds))):
         assert same.sel(code="color", p=0.001, basis="X", decoder="é").errors.item() == 27
+    assert ds.drop_isel(point=[0, 2]).errors[:2].values.tolist() == [2, 4]
     assert ds.errors.to_series().index.names == ds.indexes["point"].names
     one = ds.sel(code="color", basis="X", decoder="ms")
     assert one.reset_index("p").swap_dims(point="p").errors.sel(p=0.001) == 25
@@ -133,9 +136,15 @@ def test_load_reads_back_what_xarray_saved(ds, tmp_path, name):
     assert back.attrs["runs"] == RUNS
 
 
+def test_a_flag_that_every_point_has_is_saved(tmp_path):
+    ds = planted(tmp_path / "a", [{"early_exit": flag} for flag in (True, False)])
+    ds.to_netcdf(tmp_path / "a.nc")
+    assert load(tmp_path / "a.nc").early_exit.values.tolist() == [True, False]
+
+
 def test_load_says_why_it_cannot_read_a_saved_dataset(ds, tmp_path):
     ds[["errors"]].to_netcdf(tmp_path / "part.nc")
-    with pytest.raises(ShotmillError, match=r"shots, errors and id\. Open it with xarray"):
+    with pytest.raises(ShotmillError, match=r"it has no shots\. Open it with xarray"):
         load(tmp_path / "part.nc")
     (tmp_path / "cut.nc").write_bytes((tmp_path / "part.nc").read_bytes()[:999])
     with pytest.raises(ShotmillError, match=r"cut\.nc cannot be read"):

@@ -209,3 +209,29 @@ def test_control_characters_in_a_study_are_drawn_as_escapes(tmp_path):
     drawn = (tmp_path / "a.svg").read_text()
     assert "\x1b" not in drawn
     assert all(text in drawn for text in (r"kind=\u001b", r"si\u001bze", r"a\u001bb"))
+
+
+def test_export_selects_and_converts_and_the_commands_read_what_it_wrote(store, tmp_path):
+    where = "--where", "code=bb72", "--where", "p=0.004"
+    shotmill("export", store, *where, "--per", "qubit", "--out", tmp_path / "a.csv")
+    rows = pd.read_csv(tmp_path / "a.csv")
+    assert rows[["basis", "rate_unit"]].values.tolist() == [[b, "per logical qubit"] for b in "XZ"]
+    assert rows.rate.tolist() == pytest.approx([1 - (1 - 0.00256) ** 0.5] * 2)
+    for name in ("a.zip", "a.nc", "a.csv"):
+        shotmill("export", store, "--out", tmp_path / name)
+        assert shotmill("show", tmp_path / name, store) == shotmill("show", store)
+        assert shotmill("threshold", tmp_path / name) == shotmill("threshold", store)
+    with pytest.raises(ShotmillError, match="one whole store"):
+        shotmill("export", store, *where, "--out", tmp_path / "b.zip")
+
+
+def test_drop_shows_the_points_and_removes_them_only_when_told_to(tmp_path):
+    planted(tmp_path, [memory("bb", 3, p, 1, 10, superseded=p == 0.3) for p in (0.1, 0.2, 0.3)])
+    with pytest.raises(ShotmillError, match=r"nothing was removed\. To remove 1 point, add --yes"):
+        shotmill("drop", tmp_path, "--where", "p=0.1")
+    with pytest.raises(ShotmillError, match="no point has p=4"):
+        shotmill("drop", tmp_path, "--where", "p=4", "--yes")
+    assert load(tmp_path).sizes["point"] == 3
+    said = shotmill("drop", tmp_path, "--where", "superseded=True", "--yes")
+    assert ("bb p=0.3" in said, "bb p=0.1" in said, "and kept 2" in said) == (True, False, True)
+    assert load(tmp_path).p.values.tolist() == [0.1, 0.2]

@@ -4,6 +4,7 @@ import base64
 import csv
 import itertools
 import shutil
+import sys
 import threading
 import zipfile
 from contextlib import contextmanager
@@ -146,6 +147,8 @@ def test_a_bad_zip_is_named_and_can_be_repaired(store, tmp_path, monkeypatch):
                 archive.writestr(key, content)
         return tmp_path / name
 
+    windows = {f"a/{key}".replace("/", "\\"): content for key, content in files_of(store).items()}
+    assert load(zipped("windows.zip", windows)).sizes["point"] == 5
     damaged = zipped("a.zip", files_of(store) | {"p/c.0": b"x", "../escaped/zarr.json": b"{}"})
     (tmp_path / "cut.zip").write_bytes(damaged.read_bytes()[:-30])
     for file, cause in [
@@ -240,3 +243,21 @@ def test_a_password_reaches_no_other_server(monkeypatch):
             with pytest.raises(ShotmillError, match="cannot be read as a zip"):
                 load(f"{url}/a.zarr")
     assert (sent, seen) == ([("/a.zarr.zip", "me:s3cret")], [("/a.zarr.zip", ""), ("/b.zip", "")])
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("s3://key:s3cret@bucket/a.zarr", "holds only a bucket and a path"),
+        ("s3://bucket/", "must name a store"),
+        ("s3://bucket/../a.zarr", "must name a store"),
+    ],
+)
+def test_a_bad_s3_url_is_refused_before_any_request(url, cause, monkeypatch):
+    monkeypatch.setattr("boto3.Session", None)
+    with pytest.raises(ShotmillError, match=cause) as raised:
+        grow(url, 1)
+    assert "s3cret" not in str(raised.value)
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    with pytest.raises(ShotmillError, match=r"^s3://bucket/.* needs boto3"):
+        load(url)

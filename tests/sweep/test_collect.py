@@ -18,8 +18,10 @@ from shotmill import (
     plot_rates,
     replay,
 )
+from shotmill.cluster.pool import WorkerPool
 from shotmill.store.sweeps import Contents, writing
 from shotmill.sweep.plan import Plan
+from shotmill.sweep.run import open_run
 from support import ROOT, built_in, counts_of, small_sweep, stim_shots, syndromes_of
 
 CASCADE = {
@@ -43,6 +45,19 @@ def test_counts_do_not_depend_on_the_workers(run, stop, tmp_path):
     sweep = small_sweep(stop, p=(0.005, 0.02))
     alone = collect(sweep, tmp_path / "alone.zarr", backend="cpu", workers=1)
     assert counts_of(alone) == counts_of(run(sweep))
+
+
+def test_each_point_says_which_limit_ended_it(run, cluster, tmp_path):
+    def ended_by(**stop):
+        return run(small_sweep(stop, p=(1e-5, 0.05))).ended_by.values.tolist()
+
+    assert ended_by(max_errors=10, max_shots=2000) == ["max_shots", "max_errors"]
+    assert ended_by(max_seconds=1e-6) == ["max_seconds"] * 2  # with no new shot
+    with (
+        WorkerPool("cpu", scheduler=cluster.scheduler_address) as pool,
+        open_run(small_sweep({"max_errors": 10}, p=(1e-5, 0.05)), tmp_path / "a.zarr", pool),
+    ):
+        assert load(tmp_path / "a.zarr").ended_by.values.tolist() == ["", "max_errors"]
 
 
 def test_the_stored_counts_are_those_of_the_replayed_shots(run):

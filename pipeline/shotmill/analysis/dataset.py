@@ -135,7 +135,8 @@ def _assemble(
     )
     failed = dataset[schema.FAILED_SHOTS.name]
     failed.values[failed.failure.values >= dataset.errors.values[:, None]] = -1
-    limits = np.array(schema.LIMITS, object)[dataset.ended_by.values]
+    # A later release may know of more limits.
+    limits = np.array([*schema.LIMITS, ""], object).take(dataset.ended_by.values, mode="clip")
     dataset["ended_by"] = dataset.ended_by.copy(data=limits)
     dataset["seconds"] = (dataset.microseconds / 1e6).assign_attrs(dataset.microseconds.attrs)
     return _labelled(dataset.drop_vars("microseconds"), labels, {})

@@ -27,6 +27,16 @@ from shotmill.store.sweeps import Contents, holds_study
 from shotmill.store.zips import write_zip
 
 _SINTER_COLUMNS = ("strong_id", "json_metadata", "custom_counts")
+_SWEEP_COLUMNS = {
+    "id",
+    "shots",
+    "errors",
+    "discards",
+    "seconds",
+    "iterations",
+    "unconverged",
+    "ended_by",
+}
 
 
 def export(store: xr.Dataset | FilePath, out: FilePath) -> None:
@@ -94,7 +104,7 @@ def _write_netcdf(stream: BinaryIO, dataset: xr.Dataset) -> None:
 
 def _write_csv(stream: BinaryIO, dataset: xr.Dataset) -> None:
     rows = table(dataset)
-    if {"id", "shots", "errors", "discards", "seconds", "iterations", "unconverged"} <= {*rows}:
+    if set(rows) >= _SWEEP_COLUMNS:
         rows = _with_sinter_columns(rows, dataset)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")

@@ -11,10 +11,11 @@ import xarray as xr
 from shotmill.analysis.labels import split_labels
 from shotmill.errors import ShotmillError
 from shotmill.store.paths import METADATA_FILE
-from shotmill.store.schema import CHECKSUM_KEY, FORMAT_KEY
+from shotmill.store.schema import CHECKSUM_KEY, FORMAT_KEY, MICROSECONDS, VARIABLES
 from shotmill.store.sweeps import resembles_sweep
 
 _ENGINES = {b"\x89HDF": "h5netcdf", b"CDF\x01": "scipy", b"CDF\x02": "scipy"}  # by first bytes
+_NEEDED = [*(each.name for each in VARIABLES if each != MICROSECONDS), "seconds", "id"]
 
 
 class Runs(list[dict[str, Any]]):
@@ -47,10 +48,10 @@ def read_saved(path: Path, engine: str) -> tuple[xr.Dataset, pd.DataFrame]:
             runs = json.loads(runs)
     except (OSError, ValueError, KeyError, TypeError, IndexError, RuntimeError) as error:
         raise ShotmillError(f"{path} cannot be read as a saved dataset: {error}") from None
-    if "case" in dataset.dims or not {"shots", "errors", "id"} <= dataset.variables.keys():
+    if lacking := [name for name in _NEEDED if name not in dataset.variables]:
         raise ShotmillError(
-            f"{path} is not a store, and `load` reads a saved dataset only if it has a sweep's "
-            "shots, errors and id. Open it with xarray.open_dataset."
+            f"{path} is not a store, nor a sweep's dataset with all its variables: it has no "
+            f"{lacking[0]}. Open it with xarray.open_dataset."
         )
     texts = {name: each for name, each in dataset.variables.items() if each.dtype.kind in "UT"}
     dataset = dataset.assign({name: each.astype(object) for name, each in texts.items()})

@@ -23,8 +23,11 @@ from shotmill.errors import ShotmillError
 
 Rows = NDArray[np.intp]
 
-# xarray cannot save a mixture of numbers and text, and would round a large seed if any is missing.
-_SAVED_AS_TEXT = ("mixed", "mixed-integer", "mixed-integer-float", "integer")
+# Of Python objects, xarray cannot save bools, or a mixture of numbers and text. It would also round
+# a large seed if another is missing. The keys are pandas' names for what an array holds.
+_SAVED_AS: dict[str, Any] = {"boolean": np.float64} | dict.fromkeys(
+    ("mixed", "mixed-integer", "mixed-integer-float", "integer"), np.dtypes.StringDType()
+)
 
 
 class _SharedIndex(xr.Index):
@@ -76,12 +79,19 @@ class _SharedIndex(xr.Index):
 
 
 class RowIndex(_SharedIndex):
-    """Selects by the rows' numbers."""
+    """Selects by the rows' numbers or, as xarray's own index does, by a tuple or a dict."""
 
     def create_variables(self, variables: Mapping[Any, Any] | None = None) -> Any:
         return self._by_number().create_variables(variables)
 
     def sel(self, labels: dict[Any, Any], method: Any = None, tolerance: Any = None) -> Any:
+        (wanted,) = labels.values()
+        if isinstance(wanted, tuple):
+            wanted = dict(zip(self.plain.index.names, wanted, strict=False))
+        if isinstance(wanted, dict):
+            return LabelIndex(self.plain, self.numbers).sel(wanted, method, tolerance)
+        if isinstance(wanted, pd.MultiIndex):  # as from `drop_isel`
+            return self.plain.sel(labels, method, tolerance)
         return self._by_number().sel(labels, method, tolerance)
 
     def _by_number(self) -> PandasIndex:
@@ -100,8 +110,8 @@ class LabelIndex(_SharedIndex):
         for level in self.plain.index.levels:
             label = made[level.name]
             labels[level.name] = xr.Variable(label.dims, label.values, label.attrs)
-            if level.dtype == object and level.inferred_type in _SAVED_AS_TEXT:
-                labels[level.name].encoding["dtype"] = np.dtypes.StringDType()
+            if level.dtype == object and level.inferred_type in _SAVED_AS:
+                labels[level.name].encoding["dtype"] = _SAVED_AS[level.inferred_type]
         return labels
 
     def unstack(self) -> Any:
@@ -118,7 +128,7 @@ class LabelIndex(_SharedIndex):
             rows = rows if old.all() else rows[~old]
         single = [k for k, v in labels.items() if not isinstance(v, slice) and not np.ndim(v)]
         if not len(rows):
-            if any(isinstance(each, slice) for each in labels.values()):
+            if any(isinstance(each, slice) or not np.size(each) for each in labels.values()):
                 return IndexSelResult({dim: rows})
             raise KeyError(f"no {dim} has all of {labels}")
         if not single:

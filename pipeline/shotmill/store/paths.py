@@ -21,6 +21,7 @@ from shotmill.formats.text_files import FilePath
 
 METADATA_FILE = "zarr.json"
 
+_LONGEST_KEY = 1024  # as in S3
 _URL = re.compile(r"([A-Za-z][\w+.:-]+):/+")  # One slash is enough, since `Path` drops the second.
 # Metadata, chunks, the backup and saved models. Locks and drafts have names that begin with a dot.
 _OWN_FILE = re.compile(
@@ -141,7 +142,7 @@ def matching(folder: Readable, pattern: str) -> list[Readable]:
 
 def is_own_file(key: str) -> bool:
     """Whether a path within a store has the form of one of the store's own files."""
-    return bool(_OWN_FILE.fullmatch(key))
+    return len(key) <= _LONGEST_KEY and bool(_OWN_FILE.fullmatch(key))
 
 
 def steady_copy(

@@ -27,17 +27,22 @@ def read_zip(file: Path | BinaryIO, origin: str) -> CopiedPath:
     """The one store in a zip, at its root or in a folder. Nothing is written to the disk."""
     try:
         with zipfile.ZipFile(file) as archive:
-            members = [each for each in archive.infolist() if is_own_file(each.filename)]
-            if (size := sum(each.file_size for each in members)) > MAX_BYTES:
+            # Some programs write "./" in front, or Windows' separator.
+            keys = {
+                each: each.filename.replace("\\", "/").removeprefix("./")
+                for each in archive.infolist()
+            }
+            members = {key: each for each, key in keys.items() if is_own_file(key)}
+            if (size := sum(each.file_size for each in members.values())) > MAX_BYTES:
                 raise ShotmillError(
                     f"{origin} holds {size / 2**30:,.1f} GiB, and the limit for a zip is "
                     f"{MAX_BYTES // 2**30} GiB. Unpack it, and give the folder."
                 )
-            top = _top_folder([each.filename for each in members], origin)
+            top = _top_folder(list(members), origin)
             files = {
-                each.filename.removeprefix(top): _read(archive, each)
-                for each in members
-                if each.filename.startswith(top)
+                key.removeprefix(top): _read(archive, each)
+                for key, each in members.items()
+                if key.startswith(top)
             }
     except ShotmillError:
         raise
