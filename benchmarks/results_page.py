@@ -20,7 +20,8 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 import shotmill
-from shotmill.store.sweeps import Contents, writing
+from shotmill.store.snapshot import MODELS
+from shotmill.store.sweeps import SAVED_MODEL, Contents, writing
 
 STORES, PASSWORD = 100, "lab:secret"
 DISTANCES, ROUNDS, DECODERS = range(3, 23, 2), range(1, 6), range(4)
@@ -28,7 +29,8 @@ STRENGTHS = np.geomspace(1e-3, 1e-2, 50).round(6).tolist()
 
 
 def plant(folder):
-    """The small stores are copies of a real sweep. The large one has 200 curves of 50 points."""
+    """The small stores are copies of a real sweep. The large one has 200 curves of 50 points,
+    and 2,500 saved models."""
     sweep = shotmill.Sweep(
         stop={"max_shots": 1000},
         problems={"code": "surface", "distance": 3, "p": STRENGTHS[::4]},
@@ -39,11 +41,14 @@ def plant(folder):
         shutil.copytree(first, folder / f"small-{index}.zarr")
     real, points, counts = Contents(first), [], {}
     labels = {name: values[0] for name, values in real.labels.items() if name != "model_file"}
+    model = (first / MODELS / real.labels["model_file"][0]).read_bytes()
     for index, (d, r, p, k) in enumerate(product(DISTANCES, ROUNDS, STRENGTHS, DECODERS)):
         identity, name = f"{index:032x}", f"surface d={d} r={r * d} Z p={p}"
         decoder = {"max_iterations": 10 << k, "settings": json.dumps(k), "point_version": identity}
         problem = {"problem": name, "distance": d, "rounds": r * d, "p": p, "model": name}
-        points.append(labels | problem | decoder | {"id": identity})
+        points.append(
+            labels | problem | decoder | {"id": identity, SAVED_MODEL: model + name.encode()}
+        )
         errors = round(1e9 * 0.01 * r / (1 + k) * (p / 0.012) ** ((d + 1) / 2))
         counts[identity] = real.counts_of(labels["id"]) | {"shots": 10**9, "errors": errors}
     with writing(folder / "large.zarr") as store:

@@ -61,9 +61,13 @@ class Cards:
         return key if key == name else f"{key}-{digest}".lstrip("-")
 
     def _description(self, note: str) -> str:
+        """A card shows only its first few words, and the UI draws a link as plain text."""
         name = plain(self._name)
-        title = f"[{name}]({self.links.href(self.store)})" if self.links else name
-        return f"{title}: {plain(note)}"
+        if self.links is None:
+            return f"{plain(note)} It is of {name}."
+        return (
+            f"{plain(note)} [**Open {name} on the results page →**]({self.links.href(self.store)})"
+        )
 
 
 def publish(kind: str, data: Any, description: str, key: str | None = None) -> UUID:

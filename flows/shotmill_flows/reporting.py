@@ -21,7 +21,7 @@ from shotmill_flows.progress import LOG_SECONDS, logging_progress
 from shotmill_flows.repeating import repeating
 from shotmill_flows.session import log
 
-_PROGRESS_SECONDS = 2
+_PROGRESS_SECONDS = 5
 _MOST_ROWS = 1000
 _DPI = 100
 
@@ -92,12 +92,12 @@ def publish_sweep(cards: Cards, run: Run) -> str:
     endings = endings_line(dataset)
     rest = f", for the first {_MOST_ROWS:,} points" * (points > _MOST_ROWS)
     table = results_table(dataset, None, per, rows=slice(_MOST_ROWS))
-    cards.table(records(table), f"counts, and error rates {UNITS[per]}{rest}. {endings}")
+    cards.table(records(table), f"Error rates {UNITS[per]}{rest}. {endings}")
     figure = render(lambda: plot_rates(dataset, per=per), "png", dpi=_DPI)
-    cards.figure(figure, f"the figure of error rates {UNITS[per]}.")
+    cards.figure(figure, f"Error rates {UNITS[per]}.")
     return endings
 
 
 def publish_study(cards: Cards, dataset: xr.Dataset) -> None:
-    cards.table(records(study_table(dataset)), "the time of each case.")
-    cards.figure(render(lambda: plot_study(dataset), "png", dpi=_DPI), "the study's figure.")
+    cards.table(records(study_table(dataset)), "The time of each case.")
+    cards.figure(render(lambda: plot_study(dataset), "png", dpi=_DPI), "The study's figure.")

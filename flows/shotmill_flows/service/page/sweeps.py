@@ -17,7 +17,6 @@ from shotmill.analysis.labels import (
     DECODER_LABELS,
     current_points,
     differing_settings,
-    group_numbers,
     select,
     split_labels,
     telling_labels,
@@ -153,8 +152,8 @@ def _results(shown: _Shown, page: Page, *, apart: bool) -> dict[str, Any]:
         table, notes = tables.combined_table(rated, shown.per, rows=rows), rated.notes
     else:
         if apart:  # Each point stands beside its counterparts.
-            names = pd.DataFrame({name: points[name].values for name in ("problem", "decoder")})
-            points = points.isel(point=np.argsort(group_numbers(names), kind="stable"))
+            ranks = [pd.factorize(points[name].values)[0] for name in ("decoder", "problem")]
+            points = points.isel(point=np.lexsort(ranks))
         rows, notes = page.part(count := points.sizes["point"], _ROWS), []
         first = _STORE if apart else None
         table = tables.results_table(points, None, shown.per, rows=rows, first=first)

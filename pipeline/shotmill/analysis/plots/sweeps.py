@@ -298,7 +298,7 @@ def _finish_label_axis(axes: Axes, x: str, places: Floats) -> None:
 def _logarithmic_x(axes: Axes, places: Floats, formatter: Formatter) -> None:
     """Make the axis logarithmic, with ticks between the powers of ten if those are too few."""
     span = places.max() / places.min()
-    margin = span**0.06 if span > 1 else 1.5
+    margin = span**0.06 if span > 1.001 else 1.5
     axes.set(xscale="log", xlim=(places.min() / margin, places.max() * margin))
     if span < 2.5:
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
