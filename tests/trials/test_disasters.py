@@ -2,9 +2,12 @@
 
 import os
 import random
+import shutil
 import signal
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 import xarray as xr
@@ -13,7 +16,8 @@ from commands import Command, Lab, behind_tls, shots_in, wait_until
 from databases import DATABASES, database
 from shotmill import Sweep, collect, load
 from shotmill.cluster.certificates import make_certificates
-from support import counts_of
+from slurm import slurm
+from support import ROOT, counts_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -240,4 +244,25 @@ def test_three_hosts_over_tls_count_as_one_process_does(tmp_path, hosts):
                 first.process.send_signal(signal.SIGTERM)
                 code, output = run.wait()
         assert (code, "10.77.0.2" in output, first.wait()[0]) == (0, True, 0), output
+    assert_as_undisturbed(tmp_path)
+
+
+@as_root
+@pytest.mark.skipif(not shutil.which("slurmd"), reason="needs slurmctld, slurmd and munge")
+def test_slurm_jobs_join_a_sweep_and_one_is_cancelled(tmp_path, hosts, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    write_spec(tmp_path, 4_000_000)
+    make_certificates(tmp_path / "certs")
+    address, hub = "tls://127.0.0.1:8786", {"prefix": hosts[0]}
+    script = ROOT / "deploy/workers.sbatch", address, "certs", "--backend", "cpu", "--workers", "1"
+    with Command(tmp_path, "scheduler", "--certs", "certs", **hub), slurm(hosts[0]) as call:
+        job = call("sbatch", "--parsable", "--array=1-2", *script, cwd=tmp_path)
+        wait_until(lambda: sum("joined" in f.read_text() for f in tmp_path.glob("*.out")) == 2)
+        joined = *RUN, "--no-prefect", "--scheduler", address, "--certs", "certs"
+        with Command(tmp_path, *joined, **hub) as run:
+            wait_until(lambda: shots_in(tmp_path / "a.zarr"))
+            call("scancel", f"{job}_1")
+            code, output = run.wait()
+        assert (code, call("squeue", "--noheader", "--format=%i")) == (0, f"{job}_2"), output
+    assert "Traceback" not in (tmp_path / f"slurm-{job}_1.out").read_text()
     assert_as_undisturbed(tmp_path)
