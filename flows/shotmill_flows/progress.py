@@ -11,8 +11,8 @@ from rich.live import Live
 from rich.table import Table
 
 from shotmill.sweep.run import Run
-from shotmill_flows.cli.tables import progress_line, progress_table
 from shotmill_flows.repeating import repeating
+from shotmill_flows.tables.progress import progress_line, progress_table
 
 LOG_SECONDS = 10
 _LOGGED_POINTS = 20
@@ -40,7 +40,8 @@ def logging_progress(
         for index, run in enumerate(runs):
             pending = [each for each in map(run.status, run.plan.points) if not each.finished]
             moved = (s for s in pending if s.shots != logged.get((index, s.point.id), 0))
-            for status in list(islice(moved, _LOGGED_POINTS)) or pending[: len(runs) == 1]:
+            upcoming = pending[:1] if len(runs) == 1 else []  # Several sweeps take turns.
+            for status in list(islice(moved, _LOGGED_POINTS)) or upcoming:
                 logged[index, status.point.id] = status.shots
                 write(progress_line(status))
 

@@ -16,10 +16,12 @@ from shotmill.analysis.rates import UNITS
 from shotmill.sweep.run import Run, Status
 from shotmill.sweep.spec import Stop
 from shotmill_flows.artifacts import Cards
-from shotmill_flows.cli.tables import endings_line, records, results_table, study_table
 from shotmill_flows.progress import LOG_SECONDS, logging_progress
 from shotmill_flows.repeating import repeating
 from shotmill_flows.session import log
+from shotmill_flows.tables.layout import records
+from shotmill_flows.tables.studies import study_table
+from shotmill_flows.tables.sweeps import endings_line, results_table
 
 _PROGRESS_SECONDS = 5
 _MOST_ROWS = 1000
@@ -90,7 +92,7 @@ def publish_sweep(cards: Cards, run: Run) -> str:
     dataset = dataset.isel(point=dataset.id.isin([point.id for point in run.plan.points]).values)
     per, points = natural_unit(dataset), dataset.sizes["point"]
     endings = endings_line(dataset)
-    rest = f", for the first {_MOST_ROWS:,} points" * (points > _MOST_ROWS)
+    rest = f", for the first {_MOST_ROWS:,} points" if points > _MOST_ROWS else ""
     table = results_table(dataset, None, per, rows=slice(_MOST_ROWS))
     cards.table(records(table), f"Error rates {UNITS[per]}{rest}. {endings}")
     figure = render(lambda: plot_rates(dataset, per=per), "png", dpi=_DPI)

@@ -92,7 +92,7 @@ def _decode(run: Run, session: Session) -> None:
     def start_task_runs() -> None:
         while waiting and ((first := run.status(waiting[0][0])).started or first.finished):
             group = waiting.popleft()
-            name = group[0].name + f", and {len(group) - 1} more" * (len(group) > 1)
+            name = group[0].name + (f", and {len(group) - 1} more" if len(group) > 1 else "")
             task_runs.append(
                 session.task("point", name, partial(_watch, run, group, ended)).submit()
             )

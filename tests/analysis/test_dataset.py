@@ -7,7 +7,7 @@ import sinter
 from shotmill import ShotmillError, error_rates, load, to_grid
 from shotmill.analysis.sinter_points import csv_lines
 from shotmill.store.sweeps import writing
-from shotmill_flows.cli.tables import results_table
+from shotmill_flows.tables.sweeps import results_table
 
 POINTS = [
     {"code": "bb72", "p": 0.002, "decoder": "ms", "scale": "adaptive", "early_exit": True},

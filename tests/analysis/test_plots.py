@@ -6,7 +6,8 @@ import sinter
 
 from planted import memory, planted
 from shotmill import ShotmillError, plot_iterations, plot_rates, plot_speed, to_grid, write_figure
-from shotmill_flows.cli.tables import records, results_table
+from shotmill_flows.tables.layout import records
+from shotmill_flows.tables.sweeps import results_table
 
 AWKWARD = "=$x_{$ [b]|"
 HISTOGRAM = {f"iteration_histogram[{least}]": n for least, n in ((1, 500), (16, 400), (20, 100))}

@@ -165,6 +165,18 @@ def test_stores_stand_side_by_side_or_are_merged(tmp_path):
     assert load(tmp_path / "both.csv").sel(store="new.zarr").shots.values.tolist() == [3000, 1000]
 
 
+def test_every_view_of_stores_with_superseded_points_downloads(tmp_path):
+    points = [*sweep(10), {"problem": "an old file", "superseded": 1, "shots": 7}]
+    for name in ("a.zarr", "b.zarr"):
+        planted(tmp_path / name, points)
+    site = Site(tmp_path)
+    for query, shots in {"": 4000, "with=b.zarr": 8000, "where.superseded=True": 7}.items():
+        for suffix in ("nc", "csv"):
+            file = tmp_path / f"download.{suffix}"
+            file.write_bytes(site.get(f"/results/a.zarr.{suffix}?{query}").content)
+            assert load(file).shots.sum() == shots
+
+
 def test_the_page_follows_a_writer_and_a_long_table_has_pages(tmp_path):
     ids = planted(tmp_path / "a.zarr", [{"problem": f"n{i}"} for i in range(201)]).id.values
     site, figures = Site(tmp_path), set()

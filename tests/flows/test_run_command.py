@@ -92,7 +92,9 @@ def test_a_run_is_private_and_ctrl_c_stops_it_cleanly(tmp_path, prefect_home, re
         if socket.status == psutil.CONN_LISTEN
     }
     (port,) = (
-        a.port for a, p in listening.items() if "shotmill_flows.service.server" in p.cmdline()
+        a.port
+        for a, p in listening.items()
+        if "shotmill_flows.service.server_process" in p.cmdline()
     )
     stranger = httpx.post(f"http://127.0.0.1:{port}/api/flow_runs/filter", trust_env=False)
     os.killpg(command.process.pid, signal.SIGINT)

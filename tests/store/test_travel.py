@@ -216,6 +216,15 @@ def test_a_store_is_fetched_from_its_page(store, page, monkeypatch):
     assert_same(load(f"{page}/results/a%20b.zarr.zip"), store)
 
 
+def test_a_password_that_names_no_user_is_sent(monkeypatch):
+    with web_server(lambda *_: (404, {}, b"")) as (url, sent):
+        monkeypatch.setenv("PREFECT_API_URL", f"{url}/api")
+        monkeypatch.setenv("PREFECT_API_AUTH_STRING", "s3cret")
+        with pytest.raises(ShotmillError, match="HTTP 404"):
+            load(f"{url}/results/a.zarr")
+    assert sent == [("/results/a.zarr.zip", ":s3cret")]
+
+
 def test_no_message_holds_a_password(page):
     for url, cause in [
         (f"{page}/results/a.zarr", "needs a password"),

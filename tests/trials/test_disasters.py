@@ -77,7 +77,7 @@ def test_prefects_server_is_killed_under_a_command(tmp_path, either_database):
     write_spec(tmp_path, 15_000_000)
     with Command(tmp_path, *RUN) as run:
         wait_until(lambda: shots_in(tmp_path / "a.zarr"))
-        (server,) = run.descendants("shotmill_flows.service.server")
+        (server,) = run.descendants("server_process")
         wait_until(lambda: any(each.status == "ESTABLISHED" for each in server.net_connections()))
         time.sleep(3)  # for the flow to get under way
         server.kill()
@@ -96,7 +96,7 @@ def test_serve_outlives_its_server_and_its_schedule_outlives_serve(tmp_path, eit
     with Lab(tmp_path, *options) as lab:
         run = lab.start("sweep", sweep=sweep, out="a")
         wait_until(lambda: shots_in(store))
-        lab.descendants("shotmill_flows.service.server")[0].kill()
+        lab.descendants("server_process")[0].kill()
         lab.expect("started again")
         assert lab.ended(run)["state_type"] == "COMPLETED"
         orphan = lab.start("sweep", sweep=sweep | {"seed": 1}, out="b")

@@ -70,7 +70,7 @@ def compare(
     """Say whether each case got faster or slower. Exits with 1 on a regression."""
     from shotmill.analysis.dataset import load
     from shotmill.bench import compare
-    from shotmill_flows.cli.tables import changes_table
+    from shotmill_flows.tables.studies import changes_table
 
     changes = compare.compare(load(old), load(new), tolerance=tolerance)
     verdicts = Counter(change.verdict for change in changes)

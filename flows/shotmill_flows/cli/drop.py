@@ -28,12 +28,13 @@ def drop(
     from shotmill.analysis.labels import count_of
     from shotmill.store.locations import locate
     from shotmill.store.sweeps import holds_study, writing
-    from shotmill_flows.cli import tables
+    from shotmill_flows.tables.layout import print_table
+    from shotmill_flows.tables.sweeps import results_table
 
     if holds_study(locate(store).glance()):
         raise ShotmillError(f"{store} holds a study, and only a sweep's points can be dropped")
     chosen, console = read_results([store], where, None), output()
-    tables.print_table(console, tables.results_table(chosen, console.width))
+    print_table(console, results_table(chosen, console.width))
     identities = set(chosen.id.values)
     points = count_of(len(identities), "point")
     if not yes:

@@ -64,15 +64,18 @@ def show(
     """Print the results of a sweep or a study."""
     from shotmill.analysis import curves
     from shotmill.analysis.labels import current_points
-    from shotmill_flows.cli import tables
+    from shotmill_flows.tables.layout import print_table
+    from shotmill_flows.tables.sweeps import combined_table, failure_lines, results_table
 
     dataset, console = read_results(stores, where, fill), output()
     options = _given(per=per, combine_bases=combine_bases)
     if "case" in dataset.dims:
+        from shotmill_flows.tables.studies import study_table
+
         if csv:
             raise ShotmillError("sinter's CSV is for sweeps. For a study, use `shotmill export`.")
         _refuse(options | _given(superseded=superseded), "a study")
-        console.print(tables.study_table(dataset))
+        console.print(study_table(dataset))
         _print_lines(dataset.attrs.get("findings", ()))
         return
     shown, notes = (dataset, []) if superseded else current_points(dataset)
@@ -86,12 +89,12 @@ def show(
     if combine_bases:
         _refuse(_given(superseded=superseded), "--combine-bases")
         rated = curves.combine_bases(dataset, per=per or "shot")
-        table, notes = tables.combined_table(rated, per or "shot"), rated.notes
+        table, notes = combined_table(rated, per or "shot"), rated.notes
     else:
-        table = tables.results_table(shown, console.width, per or "shot")
+        table = results_table(shown, console.width, per or "shot")
         notes = [f"{note} `shotmill show --superseded` lists every point." for note in notes]
-    tables.print_table(console, table)
-    _print_lines([*tables.failure_lines(shown), *notes])
+    print_table(console, table)
+    _print_lines([*failure_lines(shown), *notes])
 
 
 @app.command()
@@ -153,7 +156,8 @@ def threshold(
 ) -> None:
     """Estimate thresholds, pseudo-thresholds or suppression factors."""
     from shotmill.analysis import thresholds
-    from shotmill_flows.cli.tables import estimates_table, print_table
+    from shotmill_flows.tables.layout import print_table
+    from shotmill_flows.tables.sweeps import estimates_table
 
     if kind == "pseudo":
         _refuse(_given(per=per), "a pseudo-threshold, which is per round")

@@ -129,3 +129,5 @@ def example(
     for copy, original in copies.items():
         write_file(copy, original.read_bytes())
         output().out(f"Wrote {copy}")
+    if name == "nightly":
+        output().out(f"To use it: shotmill serve --nightly {folder / 'nightly.toml'}")

@@ -71,7 +71,7 @@ def deploy(
             client.create_deployment(
                 client.create_flow(each.flow),
                 name,
-                description=summary + f"\n\n[Open the results]({page})" * bool(page),
+                description=f"{summary}\n\n[Open the results]({page})" if page else summary,
                 parameters=each.parameters,
                 enforce_parameter_schema=False,  # The forms take more than their schemas say.
                 **ours,
@@ -84,7 +84,7 @@ def find_deployments(client: SyncPrefectClient, name: str) -> dict[UUID, Deploym
     deployments = {}
     for found in client.read_deployments(flow_filter=flows):
         if flow_name := marked_flow(found.parameter_openapi_schema, name):
-            deployments[found.id] = _DEPLOYMENTS[flow_name]._replace(parameters=found.parameters)
+            deployments[found.id] = _DEPLOYMENTS[flow_name]
             if found.version != version("shotmill"):
                 _update(client, found, deployments[found.id], name)
     return deployments

@@ -218,8 +218,9 @@ class Executor:
     def _execute(self, run: FlowRun, deployment: Deployment, pool: WorkerPool) -> None:
         try:
             parameters = plain_values(run.parameters)
-            if run.auto_scheduled:
-                parameters = with_overrides(deployment.parameters, parameters)
+            if run.auto_scheduled and run.deployment_id:
+                defaults = self._client.read_deployment(run.deployment_id).parameters
+                parameters = with_overrides(plain_values(defaults), parameters)
             due = run.expected_start_time or datetime.now(UTC)
             arguments = deployment.form.read(parameters, self._folders, due)
             out = Path(arguments["out"]) if "out" in arguments else None

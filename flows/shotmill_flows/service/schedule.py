@@ -69,7 +69,8 @@ def reconcile_schedule(
 
 def describe_schedules(deployment: DeploymentResponse) -> str:
     """When a deployment runs, such as "0 22 * * * (UTC)"."""
-    return _describe(deployment.schedules) + "; the deployment is paused" * deployment.paused
+    times = _describe(deployment.schedules)
+    return f"{times}; the deployment is paused" if deployment.paused else times
 
 
 def _find_own(
@@ -107,5 +108,5 @@ def _describe(schedules: list[DeploymentSchedule]) -> str:
     for each in schedules:
         rule = each.schedule.model_dump()
         when = rule.get("cron") or rule.get("rrule") or f"every {rule.get('interval')}"
-        texts.append(f"{when} ({rule.get('timezone') or 'UTC'}{', paused' * (not each.active)})")
+        texts.append(f"{when} ({rule.get('timezone') or 'UTC'}{'' if each.active else ', paused'})")
     return " and ".join(texts) or "no schedule"

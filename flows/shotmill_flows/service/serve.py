@@ -19,14 +19,15 @@ from shotmill.cluster.pool import WorkerPool
 from shotmill.cluster.worker import warm_up
 from shotmill.decoding.devices import BackendChoice, BackendName
 from shotmill.errors import ShotmillError
+from shotmill.store.paths import is_loopback
 from shotmill.store.storage import locked
 from shotmill_flows.links import Links
 from shotmill_flows.service.deployments import deploy, find_deployments
 from shotmill_flows.service.executor import Executor
 from shotmill_flows.service.folders import Folders
-from shotmill_flows.service.guards import is_loopback
 from shotmill_flows.service.schedule import describe_schedules, read_schedule, reconcile_schedule
-from shotmill_flows.service.server import Server, Site, configured_server
+from shotmill_flows.service.server import Server, configured_server
+from shotmill_flows.service.server_process import Site
 
 _POLL_SECONDS = 0.5
 _UI_PORT = 4200
@@ -115,10 +116,11 @@ def _check(service: Service, *, needs_password: bool) -> None:
         read_certificates(service.certs)
     if service.scheduler and service.workers is not None:
         raise ShotmillError("--workers is for a cluster that shotmill starts. Drop it.")
-    lacking = [
-        *["a password: set PREFECT_SERVER_API_AUTH_STRING=user:password"] * needs_password,
-        *["TLS: run `shotmill certs FOLDER`, and pass --certs FOLDER"] * (not service.certs),
-    ]
+    lacking = []
+    if needs_password:
+        lacking.append("a password: set PREFECT_SERVER_API_AUTH_STRING=user:password")
+    if not service.certs:
+        lacking.append("TLS: run `shotmill certs FOLDER`, and pass --certs FOLDER")
     if lacking and not is_loopback(service.host):
         raise ShotmillError(f"listening on {service.host} needs {'; and '.join(lacking)}")
 

@@ -1,11 +1,9 @@
-"""Prefect's server and the results page, in a child process.
+"""Starting Prefect's server in a child process, or finding the one that the user has named.
 
 The server uses the user's own Prefect database. It is started here because Prefect's launchers
 leave it open to any web page, block while it loads, and leave it running if its parent is killed.
-Run as a module, this file is that process.
 """
 
-import asyncio
 import json
 import os
 import select
@@ -16,33 +14,21 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, Self, cast
 from urllib.request import getproxies, proxy_bypass
 from uuid import UUID
 
 import httpx
-from starlette.types import ASGIApp
 
 from shotmill.errors import ShotmillError
+from shotmill.store.paths import is_loopback
 from shotmill_flows.repeating import repeating
-from shotmill_flows.service.guards import for_own_pages_only, is_loopback, retrying_when_busy
+from shotmill_flows.service.server_process import Site
 
+_PROCESS = "shotmill_flows.service.server_process"
 _STOP_SECONDS = 10
 _POLL_SECONDS = 0.1
 _WATCH_SECONDS = 1
-
-
-class Site(NamedTuple):
-    """What `serve` offers to browsers. If it has `joined` a server, that is the results alone."""
-
-    host: str
-    port: int
-    name: str
-    inputs: str
-    results: str
-    nightly: str | None
-    joined: bool
 
 
 class Server:
@@ -115,7 +101,7 @@ class Server:
         password = {"PREFECT_SERVER_API_AUTH_STRING": self._password} if self._password else {}
         self._serving, listener = False, self._listener.fileno()
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(listener), json.dumps(self._site)],
+            [sys.executable, "-P", "-m", _PROCESS, str(listener), json.dumps(self._site)],
             env={**os.environ, **password},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -182,60 +168,3 @@ def _bypass_proxy(host: str) -> None:
     """
     if not proxy_bypass(host):
         os.environ["no_proxy"] = f"{getproxies().get('no', '')},{host}".lstrip(",")
-
-
-def _app(site: Site | None, password: str | None) -> ASGIApp:
-    from starlette.responses import RedirectResponse
-
-    from shotmill_flows.prefect_internals import server_app
-
-    if site is None:
-        return server_app(whole=False)
-    from shotmill_flows.links import ROOT
-    from shotmill_flows.service.folders import Folders
-    from shotmill_flows.service.page.app import with_results_page
-    from shotmill_flows.service.submissions import checking_forms
-
-    nightly = Path(site.nightly) if site.nightly else None
-    folders = Folders(Path(site.inputs), Path(site.results), nightly)
-    app: ASGIApp = RedirectResponse(ROOT)
-    if not site.joined:
-        app = checking_forms(retrying_when_busy(server_app(whole=True)), site.name, folders)
-    return with_results_page(app, folders.results, password, has_ui=not site.joined)
-
-
-async def _serve(listener: socket.socket, site: Site | None) -> None:
-    """Print a line once it is up, and serve until standard input closes."""
-    import filelock
-    import uvicorn
-    from prefect.settings import get_current_settings, temporary_settings
-
-    settings = get_current_settings()
-    password = secret.get_secret_value() if (secret := settings.server.api.auth_string) else None
-    with temporary_settings(
-        {
-            "server.ui.api_url": "/api",  # holds through any tunnel or proxy
-            "server.ui.static_directory": str(settings.home / "ui"),  # its own may be read-only
-            "server.ui.show_promotional_content": False,
-        }
-    ):
-        app = for_own_pages_only(_app(site, password), has_password=bool(password))
-        lifespan: Any = "off" if site and site.joined else "auto"
-        server = uvicorn.Server(
-            uvicorn.Config(app, lifespan=lifespan, log_level="error", timeout_graceful_shutdown=1)
-        )
-        with filelock.FileLock(settings.home / "shotmill-start.lock"):  # one migration at a time
-            serving = asyncio.create_task(server.serve([listener]))
-            while not server.started:
-                if (await asyncio.wait([serving], timeout=0.02))[0]:
-                    return
-        with suppress(BrokenPipeError):
-            print("serving", flush=True)
-        await asyncio.to_thread(sys.stdin.read)
-        server.should_exit = True
-        await serving
-
-
-if __name__ == "__main__":
-    _fields = json.loads(sys.argv[2])
-    asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), _fields and Site(*_fields)))

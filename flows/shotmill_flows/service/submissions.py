@@ -14,7 +14,7 @@ from shotmill.errors import ShotmillError
 from shotmill_flows.prefect_internals import plain_values
 from shotmill_flows.service.folders import Folders
 from shotmill_flows.service.forms import FORMS, marked_flow
-from shotmill_flows.service.guards import Recorded
+from shotmill_flows.service.retries import Recorded
 
 _SUBMIT = re.compile(r"(/api/deployments/[0-9a-f-]+)/create_flow_run")
 

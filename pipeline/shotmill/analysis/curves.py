@@ -18,10 +18,10 @@ from shotmill.analysis.labels import (
     other_labels,
     split_labels,
     telling_labels,
+    with_indexed_labels,
     with_labels,
 )
 from shotmill.analysis.merging import pool_seeds
-from shotmill.analysis.point_index import preferring_current, with_indexed_labels
 from shotmill.analysis.rates import (
     Floats,
     Per,
@@ -57,7 +57,7 @@ def combine_bases(dataset: xr.Dataset, *, per: Per = "shot") -> xr.Dataset:
     rates = Rates(dataset, per, combine_bases=True)
     variables = rate_variables(rates.interval, "point", per)
     combined = xr.Dataset(variables, attrs={"notes": rates.notes})
-    return preferring_current(with_labels(combined, rates.labels))
+    return with_labels(combined, rates.labels)
 
 
 class Rates:

@@ -13,7 +13,6 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from shotmill.analysis.labels import with_labels
-from shotmill.analysis.point_index import preferring_current
 from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES
 from shotmill.analysis.saved import Runs, read_saved, saved_engine
 from shotmill.errors import ShotmillError
@@ -153,7 +152,7 @@ def _labelled(
         known = pd.Series(columns.get(name, values))
         filled = known.combine_first(values) if known.count() < values.count() else known
         columns[name] = filled.to_numpy()
-    return preferring_current(with_labels(bare, pd.DataFrame(columns)))
+    return with_labels(bare, pd.DataFrame(columns))
 
 
 def _variable(variable: Variable, counters: Counters, points: int) -> xr.DataArray:

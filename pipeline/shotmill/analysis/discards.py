@@ -5,7 +5,6 @@ import xarray as xr
 
 from shotmill.analysis.curves import Rates
 from shotmill.analysis.labels import count_of, with_labels
-from shotmill.analysis.point_index import preferring_current
 from shotmill.analysis.rates import kept_shots, likelihood_interval, rate_variables
 
 
@@ -55,4 +54,4 @@ def discard_curve(dataset: xr.Dataset) -> xr.Dataset:
         **rate_variables(likelihood_interval(errors, shots), dims, "shot"),
     }
     curves = xr.Dataset(variables, {dims[1]: points.confidence_bin.values}, {"notes": notes})
-    return preferring_current(with_labels(curves, rates.labels.iloc[rows]))
+    return with_labels(curves, rates.labels.iloc[rows])

@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from shotmill.analysis.point_index import preferring_current
 from shotmill.errors import ShotmillError
+from shotmill.store.label_index import with_label_index
 from shotmill.store.schema import LABELS
 
 _NAMES = [label.name for label in LABELS]
@@ -59,7 +59,16 @@ def with_labels(bare: xr.Dataset, labels: pd.DataFrame, dimension: str = "point"
     for label in LABELS:
         if label.name in columns:
             dataset[label.name].attrs["long_name"] = label.meaning
-    return dataset
+    return with_label_index(dataset, dimension)
+
+
+def with_indexed_labels(dataset: xr.Dataset) -> xr.Dataset:
+    """Put back the labels that `reset_index(label, drop=True)` takes along with that one."""
+    if "point" not in dataset.xindexes or "superseded" in dataset.coords:
+        return dataset
+    index = dataset.indexes["point"]
+    lost = [name for name in index.names if name not in dataset.coords]
+    return dataset.assign_coords({n: ("point", index.get_level_values(n).to_numpy()) for n in lost})
 
 
 def current_points(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
@@ -102,7 +111,7 @@ def fill_labels(dataset: xr.Dataset, **values: Any) -> xr.Dataset:
             raise ShotmillError(
                 f"{name} is {value!r}, but must be a number or the name of a label of numbers"
             ) from None
-    return preferring_current(with_labels(bare, labels))
+    return with_labels(bare, labels)
 
 
 def select(dataset: xr.Dataset, wanted: Iterable[tuple[str, str]]) -> xr.Dataset:

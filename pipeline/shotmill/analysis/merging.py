@@ -16,7 +16,6 @@ from shotmill.analysis.labels import (
     split_labels,
     with_labels,
 )
-from shotmill.analysis.point_index import preferring_current
 from shotmill.analysis.saved import Runs
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.text_files import FilePath
@@ -72,8 +71,7 @@ def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
         fullest_first = np.argsort(-bare[CONFIDENCE_SHOTS.name].values.sum(axis=1))
         fullest = fullest_first[first_rows(points[fullest_first])]
         merged.update(bare[[CONFIDENCE_SHOTS.name, CONFIDENCE_ERRORS.name]].isel(point=fullest))
-    merged = with_labels(merged, labels.iloc[kept])
-    return preferring_current(merged).assign_attrs(runs=Runs(runs))
+    return with_labels(merged, labels.iloc[kept]).assign_attrs(runs=Runs(runs))
 
 
 def _superseded(labels: pd.DataFrame, origins: NDArray[Any], changed: NDArray[Any]) -> Any:
@@ -145,7 +143,7 @@ def pool_seeds(dataset: xr.Dataset) -> xr.Dataset:
     if several.any():
         kept["seed"] = kept["seed"].astype(object).mask(several)
         kept["id"] = kept["id"].mask(several, labels["id"].groupby(pools).agg(_joint_id))
-    return preferring_current(with_labels(pooled, kept))
+    return with_labels(pooled, kept)
 
 
 def _counts(bare: xr.Dataset) -> xr.Dataset:

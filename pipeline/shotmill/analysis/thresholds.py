@@ -20,7 +20,6 @@ from shotmill.analysis.curves import Rates, curve_names
 from shotmill.analysis.labels import group_numbers, other_labels, telling_labels, with_labels
 from shotmill.analysis.rates import ESTIMATE_NAMES, Floats, Per
 from shotmill.errors import ShotmillError
-from shotmill.store.label_index import with_label_index
 
 _RESAMPLES = 4000
 _MOST_REFUSALS = 5  # in one message
@@ -222,8 +221,7 @@ class _Curves:
         variables = {name: ("curve", values) for name, values in columns}
         attrs = {"quantity": what, "per": self._rates.per, "confidence": self._confidence}
         attrs["notes"] = self._rates.notes
-        labelled = with_labels(xr.Dataset(variables, attrs=attrs), labels, "curve")
-        return with_label_index(labelled, "curve")
+        return with_labels(xr.Dataset(variables, attrs=attrs), labels, "curve")
 
     def _interval(self, values: Floats) -> Floats:
         tails = (1 + np.array([-1, 1]) * self._confidence) / 2

@@ -1,6 +1,5 @@
 """Fetching a store from the results page of `shotmill serve`, or a zip from any web server."""
 
-import ipaddress
 import os
 import tempfile
 from contextlib import suppress
@@ -10,7 +9,7 @@ import httpx
 
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
-from shotmill.store.paths import CopiedPath, after_scheme, scheme_of, shown
+from shotmill.store.paths import CopiedPath, after_scheme, is_loopback, scheme_of, shown
 from shotmill.store.zips import MAX_BYTES, read_zip
 
 _TIMEOUT = httpx.Timeout(300, connect=10)  # The server packs a large store before it answers.
@@ -47,17 +46,18 @@ def _parse(address: FilePath) -> httpx.URL:
 
 def _prefect_password(url: httpx.URL) -> tuple[str, str] | None:
     """The password of Prefect's server, which no other server may see."""
-    user, colon, password = os.environ.get("PREFECT_API_AUTH_STRING", "").partition(":")
+    login = os.environ.get("PREFECT_API_AUTH_STRING", "")
+    user, _, password = (login if ":" in login else f":{login}").partition(":")
     with suppress(httpx.InvalidURL):
         api = httpx.URL(os.environ.get("PREFECT_API_URL", ""))
-        if colon and (api.scheme, api.host, api.port) == (url.scheme, url.host, url.port):
+        if login and (api.scheme, api.host, api.port) == (url.scheme, url.host, url.port):
             return user, password
     return None
 
 
 def _fetch(url: httpx.URL, auth: tuple[str, str] | None, file: BinaryIO, name: str) -> None:
     # A proxy could read a password that is sent without TLS, and could not reach this machine.
-    direct = _is_this_machine(url.host) or (auth and url.scheme == "http")
+    direct = is_loopback(url.host) or (auth and url.scheme == "http")
     mounts = dict.fromkeys(("http://", "https://", "all://")) if direct else None
     # httpx drops the password if it is redirected to another origin.
     with (
@@ -83,9 +83,3 @@ def _refusal(response: httpx.Response, sent_password: bool) -> str:
             "USER:PASSWORD. Or write http://USER:PASSWORD@HOST."
         )
     return f"cannot be fetched: HTTP {response.status_code} {response.reason_phrase}"
-
-
-def _is_this_machine(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"

@@ -11,8 +11,10 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from ipaddress import ip_address
 from pathlib import Path, PurePosixPath
 from typing import Protocol, Self
 
@@ -108,6 +110,12 @@ class S3Url(PurePosixPath):
 def scheme_of(path: FilePath) -> str | None:
     """The scheme of a URL, in lower case, or None for a path on this machine."""
     return url[1].lower() if (url := _URL.match(os.fspath(path))) else None
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
 
 
 def after_scheme(url: FilePath) -> str:

@@ -15,7 +15,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from shotmill.decoding.description import identifying_fields
 from shotmill.store.schema import LABELS
 
 Columns = Mapping[str, Sequence[Any]]  # each label's values, a point each
@@ -28,6 +27,8 @@ PROBLEM_LABELS = (*_INDEXED[: _INDEXED.index("decoder")], "metadata")
 
 def point_version(revision: int, fingerprints: Sequence[str], settings: Any) -> str:
     """`fingerprints` are those of the model and, for a baseline, of its DEM and its code."""
+    from shotmill.decoding.description import identifying_fields  # It imports Numba, which is slow.
+
     stages = [
         {name: value for name, value in stage.items() if name != "precision"}
         for stage in identifying_fields(settings)

@@ -11,10 +11,10 @@ from starlette.responses import Response
 from shotmill.errors import ShotmillError
 from shotmill.nightly.records import RECORDS_FOLDER, Night, read_night, record_files
 from shotmill.nightly.speeds import plot_speeds, speeds
-from shotmill_flows.cli.tables import speeds_table
 from shotmill_flows.service.folders import NIGHTLY_FOLDER
 from shotmill_flows.service.page.responses import FIGURE_SUFFIXES, Page, exported
 from shotmill_flows.service.page.stores import NotFoundError, ResultsFolder, Store
+from shotmill_flows.tables.studies import speeds_table
 
 _NIGHTS = 30  # on one page
 _NIGHTS_IN_TABLE = 7
@@ -38,7 +38,8 @@ def respond(folder: ResultsFolder, page: Page) -> Response:
     histories, stores = [], sorted(folder.stores(NIGHTLY_FOLDER), key=lambda store: store.name)
     for store in stores:
         with suppress(ShotmillError):  # The list of stores says what is wrong with it.
-            histories += [store] * (store.kind == "history" and bool(store.runs()))
+            if store.kind == "history" and store.runs():
+                histories.append(store)
     return page.html(
         "nightly.html",
         title="The nightly job",

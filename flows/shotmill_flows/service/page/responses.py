@@ -20,8 +20,8 @@ from starlette.responses import FileResponse, HTMLResponse, Response
 from shotmill.analysis.exporting import export
 from shotmill.analysis.plots.figures import render
 from shotmill.errors import ShotmillError, printable
-from shotmill_flows.cli.tables import rows_of
 from shotmill_flows.links import ROOT, address_of
+from shotmill_flows.tables.layout import rows_of
 from shotmill_flows.terminal import printable_lines
 
 FIGURE_SUFFIXES = ("png", "svg", "pdf")
@@ -65,7 +65,8 @@ class Page:
         """The address of a page or a file, with this request's options and these changes."""
         kept = [item for item in self.query.multi_items() if item[0] not in {*changes, "from"}]
         query = urlencode([*kept, *changes.items()])
-        return f"{address_of(name)}{'.' * bool(suffix)}{suffix}{'?' * bool(query)}{query}"
+        path = address_of(f"{name}.{suffix}" if suffix else name)
+        return f"{path}?{query}" if query else path
 
     def html(self, template: str, status: int = 200, **values: Any) -> Response:
         nonce = secrets.token_urlsafe()

@@ -81,9 +81,9 @@ class Store:
     @cached_property
     def kind(self) -> Literal["sweep", "study", "history"]:
         attributes = self._root["attributes"]
-        return (
-            "history" if HISTORY_KEY in attributes else ("sweep", "study")[STUDY_KEY in attributes]
-        )
+        if HISTORY_KEY in attributes:
+            return "history"
+        return "study" if STUDY_KEY in attributes else "sweep"
 
     @cached_property
     def changed(self) -> datetime:
@@ -106,7 +106,7 @@ class Store:
             return f"The study {attributes[STUDY_KEY]}, on {count_of(len(self.runs()), 'night')}"
         if self.kind == "study":
             device = attributes.get("device", {}).get("name")
-            return f"The study {attributes[STUDY_KEY]}" + f", on {device}" * bool(device)
+            return f"The study {attributes[STUDY_KEY]}" + (f", on {device}" if device else "")
         words = ["A sweep"]
         with suppress(LookupError, ValueError):  # Another release may have written its last run.
             words = [count_of(storage.arrays_of(self._root)[COUNTS]["shape"][0], "point")]

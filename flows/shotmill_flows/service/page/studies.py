@@ -7,9 +7,9 @@ from starlette.responses import Response
 
 from shotmill.bench.compare import compare
 from shotmill.bench.figures import plot_study
-from shotmill_flows.cli.tables import changes_table, study_table
 from shotmill_flows.service.page.responses import FIGURE_SUFFIXES, Page, exported
 from shotmill_flows.service.page.stores import Store
+from shotmill_flows.tables.studies import changes_table, study_table
 
 
 def respond(stores: Sequence[Store], suffix: str, page: Page) -> Response:

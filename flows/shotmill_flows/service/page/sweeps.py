@@ -25,9 +25,9 @@ from shotmill.analysis.labels import (
 from shotmill.analysis.plots.sweeps import natural_unit
 from shotmill.analysis.rates import UNITS, Per
 from shotmill.errors import ShotmillError
-from shotmill_flows.cli import tables
 from shotmill_flows.service.page.responses import FIGURE_SUFFIXES, Page, exported
 from shotmill_flows.service.page.stores import Store
+from shotmill_flows.tables.sweeps import combined_table, failure_lines, results_table, totals_line
 
 _ROWS = 200
 _MOST_CHOICES = 200
@@ -149,19 +149,19 @@ def _results(shown: _Shown, page: Page, *, apart: bool) -> dict[str, Any]:
     if shown.combined:
         rated = shown.rated()
         rows = page.part(count := rated.sizes["point"], _ROWS)
-        table, notes = tables.combined_table(rated, shown.per, rows=rows), rated.notes
+        table, notes = combined_table(rated, shown.per, rows=rows), rated.notes
     else:
         if apart:  # Each point stands beside its counterparts.
             ranks = [pd.factorize(points[name].values)[0] for name in ("decoder", "problem")]
             points = points.isel(point=np.lexsort(ranks))
         rows, notes = page.part(count := points.sizes["point"], _ROWS), []
         first = _STORE if apart else None
-        table = tables.results_table(points, None, shown.per, rows=rows, first=first)
+        table = results_table(points, None, shown.per, rows=rows, first=first)
     return {
         "table": table,
         "rows": rows,
         "count": count,
         "size": _ROWS,
-        "totals": tables.totals_line(points),
-        "notes": [*tables.failure_lines(points), *shown.notes, *notes],
+        "totals": totals_line(points),
+        "notes": [*failure_lines(points), *shown.notes, *notes],
     }

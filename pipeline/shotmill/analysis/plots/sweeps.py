@@ -71,7 +71,7 @@ def plot_rates(
         >>> shotmill.plot_rates(ds, combine_bases=True).axes[0].get_ylabel()
         'logical error rate per round'
     """
-    per = per or natural_unit(dataset)
+    per = per or natural_unit(current_points(dataset)[0])
     rates = Rates(dataset, per, combine_bases=combine_bases)
     check_labels(rates.labels, [x])
     places = pd.to_numeric(rates.labels[x], errors="coerce").astype(float)
@@ -117,7 +117,7 @@ def plot_speed(
         >>> shotmill.plot_speed(ds.sel(p=0.005)).axes[0].get_xlabel()
         'time per shot, on one worker'
     """
-    per = per or natural_unit(dataset)
+    per = per or natural_unit(current_points(dataset)[0])
     rates = Rates(dataset, per, combine_bases=combine_bases)
     seconds, shots = (rates.counts[name].values[rates.members] for name in ("seconds", "shots"))
     times = (seconds / shots).mean(axis=0)
@@ -225,7 +225,7 @@ def _bin_edges(bins: Any) -> Floats:
 
 def natural_unit(dataset: xr.Dataset) -> Per:
     """Per round if every point has the labels for that, and otherwise per shot."""
-    sizes = split_labels(current_points(dataset)[0])[1][list(NEEDED_LABELS["round"])]
+    sizes = split_labels(dataset)[1][list(NEEDED_LABELS["round"])]
     return "round" if (sizes > 0).all(axis=None) else "shot"
 
 

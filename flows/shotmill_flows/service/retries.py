@@ -1,44 +1,14 @@
-"""What stands between browsers and the server: the origin rule, and patience with its database."""
+"""Repeating a request that the server refused because its database was busy."""
 
 import asyncio
 import random
 import time
-from contextlib import suppress
-from ipaddress import ip_address
 
-from starlette.datastructures import URL, Headers
-from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _BUSY = 503
 _PATIENCE_SECONDS = 20
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
-
-
-def for_own_pages_only(app: ASGIApp, *, has_password: bool) -> ASGIApp:
-    """Refuse what a page from another origin sends.
-
-    Without a password, also refuse any host name but loopback's. Otherwise such a page could point
-    its own name at this machine, and pass as one of ours.
-    """
-
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan":
-            headers = Headers(scope=scope)
-            host, origin = headers.get("host", ""), headers.get("origin")
-            foreign = origin is not None and origin.partition("://")[2] != host
-            if foreign or not (has_password or is_loopback(URL(f"//{host}").hostname or "")):
-                refusal = PlainTextResponse("Only this server's own pages may call it.", 403)
-                return await refusal(scope, receive, send)
-        return await app(scope, receive, send)
-
-    return guarded
 
 
 def retrying_when_busy(app: ASGIApp) -> ASGIApp:

@@ -1,0 +1,170 @@
+"""The tables of a sweep's rates and thresholds, and the sentences that go with them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from rich.table import Table
+from rich.text import Text
+
+from shotmill.analysis.curves import curve_names
+from shotmill.analysis.labels import (
+    BOOKKEEPING,
+    count_of,
+    describe,
+    differing_settings,
+    group_numbers,
+    split_labels,
+)
+from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES, Per, error_rates
+from shotmill.errors import printable
+from shotmill_flows.tables.layout import make_table, rate_and_interval, width_of
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from numpy.typing import NDArray
+
+
+_SMALLER = ["smaller_code", "smaller_distance"]
+
+
+def results_table(
+    dataset: xr.Dataset,
+    width: int | None,
+    per: Per = "shot",
+    *,
+    rows: slice = slice(None),
+    first: str | None = None,
+) -> Table:
+    """A row for each point, or for those in `rows`. The label `first` gets a column of its own.
+
+    Columns that matter less are left out if names would otherwise wrap at `width`.
+    """
+    rated, labels = split_labels(error_rates(dataset, per=per))
+    texts = {first: labels.pop(first).astype("str").tolist()[rows]} if first else {}
+    texts |= _point_names(labels, rows, within=dataset[first].values if first else 0)
+    shown, failed = rated.isel(point=rows), labels["failed"].notna().tolist()[rows]
+    rates, intervals = zip(*_rate_cells(shown), strict=True) if failed else ((), ())
+    numbers = {
+        "shots": _whole(shown.shots.values),
+        "discards": _whole(shown.discards.values),
+        "errors": _whole(shown.errors.values),
+        _rate_header(per): [
+            "failed" if has_failed and not rate else rate
+            for rate, has_failed in zip(rates, failed, strict=True)
+        ],
+        "interval": intervals,
+        "ended by": shown.ended_by.values.tolist(),
+        "unconverged": _whole(shown.unconverged.values),
+        "seconds": [f"{time:,.1f}" for time in shown.seconds.values.tolist()],
+    }
+    if not rated.discards.any():
+        del numbers["discards"]
+    if not any(rated.ended_by.values):
+        del numbers["ended by"]
+    if labels["settings"].isna().all() and not rated.unconverged.any():  # another program's CSV
+        del numbers["unconverged"]
+    table = make_table([*numbers], zip(*texts.values(), *numbers.values(), strict=True), [*texts])
+    for header in ("seconds", "unconverged", "interval"):
+        if width and width_of(table.columns) > width:
+            table.columns = [column for column in table.columns if column.header != header]
+    return table
+
+
+def endings_line(dataset: xr.Dataset) -> str:
+    """Such as "2 points reached max_errors, and 1 point reached max_seconds."."""
+    counts = sorted(Counter(dataset.ended_by.values.tolist()).items(), key=lambda each: not each[0])
+    *first, last = (
+        f"{count_of(count, 'point')} reached {limit or 'no limit'}" for limit, count in counts
+    )
+    return f"{', '.join(first)}, and {last}." if first else f"{last}."
+
+
+def totals_line(dataset: xr.Dataset) -> str:
+    errors, shots = (count_of(int(dataset[f"{noun}s"].sum()), noun) for noun in ("error", "shot"))
+    ended = dataset.ended_by.values.tolist()
+    endings = endings_line(dataset) if any(ended) else ""
+    return f"{count_of(len(ended), 'point')}, with {errors} in {shots}. {endings}".strip()
+
+
+def failure_lines(dataset: xr.Dataset) -> list[str]:
+    """Why points could not be decoded, with a line for each cause."""
+    labels = split_labels(dataset)[1]
+    return [
+        f"Failed: {points['problem'].iloc[0]}, {points['decoder'].iloc[0]}"
+        + (f" and {len(points) - 1:,} more" if len(points) > 1 else "")
+        + f": {cause}"
+        for cause, points in labels.groupby("failed", sort=False)
+    ]
+
+
+def combined_table(rated: xr.Dataset, per: Per, *, rows: slice = slice(None)) -> Table:
+    """The table of what `combine_bases` returns."""
+    names = _curve_names(rated.indexes["point"].to_frame(index=False))
+    lines = [[name, *cells] for name, cells in zip(names, _rate_cells(rated), strict=True)]
+    return make_table([_rate_header(per), "interval"], lines[rows], texts=["memories"])
+
+
+def estimates_table(estimates: xr.Dataset) -> Table:
+    """The table of thresholds, pseudo-thresholds or suppression factors."""
+    labels = estimates.indexes["curve"].to_frame(index=False)
+    texts = {"curve": _curve_names(labels.drop(columns=_SMALLER, errors="ignore"))}
+    if "smaller_distance" in labels:
+        texts["against"] = describe(labels[_SMALLER].set_axis(["code", "distance"], axis=1))
+    found = zip(*(estimates[name].values for name in ESTIMATE_NAMES), strict=True)
+    rows, refusals = [], []
+    for *names, (best, low, high, refusal) in zip(*texts.values(), found, strict=True):
+        if refusal:
+            rows.append([*names, "none", ""])
+            refusals.append(printable(f"{names[0]}: {refusal}"))
+        else:
+            rows.append([*names, f"{best:#.3g}", f"{low:#.3g}–{high:#.3g}"])
+    quantity = f"{estimates.quantity} (per {estimates.per})"
+    headers = [quantity, f"{100 * estimates.confidence:g}% interval"]
+    table = make_table(headers, rows, texts=list(texts))
+    table.caption, table.caption_justify = Text("\n".join(refusals)), "left"
+    return table
+
+
+def _point_names(labels: pd.DataFrame, rows: slice, within: Any) -> dict[str, list[str]]:
+    """Each point's problem and decoder, with the settings in which the decoders differ.
+
+    Points that have the same of both, and of `within`, also get the other labels that differ.
+    """
+    names = labels[["problem", "decoder"]].fillna("")
+    names["decoder"] += labels["superseded"].map({True: " (superseded)", False: ""})
+    twins = group_numbers(names.assign(within=within))
+    indexed = labels.drop(columns=BOOKKEEPING)
+    differs = indexed.groupby(twins).transform("nunique", dropna=False) > 1
+    differs[differing_settings(indexed)] = True
+    shown = indexed[rows].astype(object).where(differs[rows])
+    alike = pd.DataFrame({"twins": twins, "labels": group_numbers(indexed)}).duplicated(keep=False)
+    shown["id"] = labels["id"].astype("str").str[:8].where(alike)
+    return {
+        "problem": names["problem"].tolist()[rows],
+        "decoder": _told_apart(names["decoder"].tolist()[rows], shown.dropna(axis=1, how="all")),
+    }
+
+
+def _curve_names(labels: pd.DataFrame) -> list[str]:
+    settings = differing_settings(labels)
+    return _told_apart(curve_names(labels.drop(columns=settings)), labels[settings])
+
+
+def _told_apart(names: list[str], labels: pd.DataFrame) -> list[str]:
+    return [f"{n} ({by})" if by else n for n, by in zip(names, describe(labels), strict=True)]
+
+
+def _whole(counts: NDArray[Any]) -> list[str]:
+    return [f"{count:,}" for count in counts.astype(int).tolist()]
+
+
+def _rate_header(per: Per) -> str:
+    return f"rate per {per}"
+
+
+def _rate_cells(rated: xr.Dataset) -> list[tuple[str, str]]:
+    rates = zip(*(rated[name].values.tolist() for name in RATE_NAMES), strict=True)
+    return [rate_and_interval(*rate) for rate in rates]
