@@ -22,9 +22,10 @@ from shotmill.nightly.spec import Nightly
 from shotmill.store.paths import store_path
 from shotmill.sweep.run import Run, open_run
 from shotmill.sweep.spec import OpenSweep
+from shotmill_flows.logs import log
 from shotmill_flows.repeating import repeating
 from shotmill_flows.reporting import Progress, publish_study, publish_sweep, reporting_progress
-from shotmill_flows.session import Session, if_stopped, in_session, log
+from shotmill_flows.session import Session, if_stopped, in_session
 from shotmill_flows.terminal import printable_lines
 
 _SAVE_SECONDS = 10

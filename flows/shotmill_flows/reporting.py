@@ -16,9 +16,9 @@ from shotmill.analysis.rates import UNITS
 from shotmill.sweep.run import Run, Status
 from shotmill.sweep.spec import Stop
 from shotmill_flows.artifacts import Cards
+from shotmill_flows.logs import log
 from shotmill_flows.progress import LOG_SECONDS, logging_progress
 from shotmill_flows.repeating import repeating
-from shotmill_flows.session import log
 from shotmill_flows.tables.layout import records
 from shotmill_flows.tables.studies import study_table
 from shotmill_flows.tables.sweeps import endings_line, results_table

@@ -1,4 +1,4 @@
-"""What the flows share: their workers, task runs and log, and how their ends become states."""
+"""What the flows share: their workers and task runs, and how their ends become states."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 from uuid import UUID
 
 import httpx
-from prefect import Task, get_client, get_run_logger, task
+from prefect import Task, get_client, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import State
@@ -21,6 +21,7 @@ from shotmill.cluster.pool import Stopped, WorkerPool
 from shotmill.errors import ShotmillError, printable
 from shotmill_flows.artifacts import Cards
 from shotmill_flows.links import Links
+from shotmill_flows.logs import log, log_ending
 from shotmill_flows.prefect_internals import leave_run
 from shotmill_flows.repeating import repeating
 from shotmill_flows.terminal import printable_lines
@@ -71,7 +72,7 @@ class Session:
 
         @task(name=kind, task_run_name=lambda: printable(name), cache_policy=NO_CACHE)
         def step() -> Any:
-            return _as_state(work)
+            return _as_state(work, log)
 
         return step
 
@@ -100,7 +101,7 @@ def in_session(work: Callable[[Session], object], given: Session | None, *option
                     leave_run(pauses[-1])
                 raise
 
-    return _as_state(run)
+    return _as_state(run, log_ending)
 
 
 @contextmanager
@@ -112,19 +113,14 @@ def if_stopped(what_is_kept: Callable[[], str]) -> Iterator[None]:
         raise Stopped(f"Stopped. {what_is_kept()}") from None
 
 
-def log(text: object, level: int = logging.INFO) -> None:
-    """Add a line to the log of the flow run or task run. Logs are often read on a terminal."""
-    get_run_logger().log(level, "%s", printable_lines(text))
-
-
-def _as_state(work: Callable[[], object]) -> Any:
+def _as_state(work: Callable[[], object], report: Callable[[object, int], None]) -> Any:
     """Return what `work` returns. If it is stopped or refused, return a state that says so."""
     try:
         return work()
     except Stopped as stop:
         return Cancelled(message=str(stop) or "Stopped.")
     except (ShotmillError, OSError) as error:
-        log(error, logging.ERROR)
+        report(error, logging.ERROR)
         return Failed(message=printable_lines(error), data=error)
 
 

@@ -9,8 +9,9 @@ from prefect.runtime import flow_run
 from shotmill.bench.run import open_study
 from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.decoding.devices import BackendChoice
+from shotmill_flows.logs import log
 from shotmill_flows.reporting import Progress, publish_study, reporting_progress
-from shotmill_flows.session import Session, if_stopped, in_session, log
+from shotmill_flows.session import Session, if_stopped, in_session
 
 
 def _name_run() -> str:

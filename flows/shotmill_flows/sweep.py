@@ -21,9 +21,10 @@ from shotmill.errors import ShotmillError, printable
 from shotmill.sweep.plan import Point
 from shotmill.sweep.run import Run, open_run
 from shotmill.sweep.spec import Sweep
+from shotmill_flows.logs import log, log_ending
 from shotmill_flows.names import describe
 from shotmill_flows.reporting import publish_sweep, reporting_progress, sweep_progress
-from shotmill_flows.session import Session, if_stopped, in_session, log
+from shotmill_flows.session import Session, if_stopped, in_session
 
 _MOST_TASK_RUNS = 100
 _WATCH_SECONDS = 0.05
@@ -69,7 +70,7 @@ def sweep_flow(
             run.raise_failures()
         if all(status.finished and not status.started for status in statuses):
             endings = f"Nothing was added, since {endings} To go on, run it with a higher limit."
-        log(endings)
+        log_ending(endings)
         return Completed(message=endings, data=out)
 
     return in_session(work, session, backend, workers, scheduler, certs)

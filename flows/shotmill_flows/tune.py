@@ -12,8 +12,9 @@ from shotmill.decoding.devices import BackendChoice
 from shotmill.sweep.search import Search
 from shotmill.sweep.spec import OpenSweep
 from shotmill_flows.artifacts import publish
+from shotmill_flows.logs import log
 from shotmill_flows.names import describe
-from shotmill_flows.session import Session, if_stopped, in_session, log
+from shotmill_flows.session import Session, if_stopped, in_session
 
 
 def _name_run() -> str:

@@ -68,7 +68,7 @@ def test_a_sweep_is_a_flow_run_with_a_task_run_for_each_point(tmp_path, prefect_
         command = start(tmp_path, "max_shots = 12_345", env=proxies)
         code, output = command.wait()
     assert received == []
-    assert (code, output.count("12,345")) == (0, 2), output
+    assert (code, output.count("min_sum  12,345")) == (0, 2), output
     progress = re.compile(" errors in | is slow or frozen")  # These depend on the machine's load.
     assert len([line for line in output.splitlines() if not progress.search(line)]) == 6, output
     state, parameters, tasks = latest_runs(prefect_home)

@@ -72,6 +72,7 @@ def test_a_run_is_named_and_ends_with_a_table_and_a_plot(lab):
     }
     run = lab.ended(lab.start("sweep", sweep=sweep, out="team/first"))
     assert run["state_type"] == "COMPLETED", run["state"]["message"]
+    assert run["state"]["message"] in lab.logs(run["id"])  # The UI reads no more after this.
     assert run["name"] == f"d3.stim with {label}, into first.zarr"
     stored, artifacts = load(lab.folder / "results/team/first.zarr"), lab.artifacts(run["id"])
     (row,) = json.loads(artifacts["table"]["data"])

@@ -171,9 +171,10 @@ def test_a_mistake_is_shown_beside_the_form_or_else_in_the_failed_runs_log(page,
     (lab.folder / "inputs/x.stim").write_text("NO SUCH GATE")
     page.get_by_text("no file matches").wait_for(state="detached")
     run = submit(page)
-    assert lab.ended(run)["state_type"] == "FAILED"
+    state = lab.ended(run)["state"]
+    assert (state["type"], state["message"] in lab.logs(run)) == ("FAILED", True)
     page.goto(f"{lab.url}/v2/runs/flow-run/{run}")
-    page.get_by_role("log").get_by_text("x.stim").first.wait_for()
+    page.get_by_role("log").get_by_text(state["message"]).first.wait_for()
     photograph(page, lab, "failed")
 
     memory_circuit("color", 0.01, distance=3).detector_error_model().to_file(

@@ -20,7 +20,6 @@ from uuid import UUID
 import httpx
 from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.actions import LogCreate
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, State, StateDetails, StateType
 from prefect.client.schemas.responses import SetStateStatus
@@ -32,6 +31,7 @@ from prefect.states import Cancelled, Crashed, Failed, Pending
 from shotmill.cluster.pool import WorkerPool
 from shotmill.errors import ShotmillError
 from shotmill_flows.links import Links
+from shotmill_flows.logs import log, send_line
 from shotmill_flows.nightly import nightly_flow
 from shotmill_flows.prefect_internals import (
     SUGGESTED_NAME,
@@ -42,7 +42,7 @@ from shotmill_flows.prefect_internals import (
 from shotmill_flows.service.deployments import Deployment
 from shotmill_flows.service.folders import NIGHTLY_FOLDER, Folders
 from shotmill_flows.service.forms import with_overrides
-from shotmill_flows.session import Session, log
+from shotmill_flows.session import Session
 from shotmill_flows.terminal import printable_lines
 
 _MOST_RUNS = 4  # at a time, of those that people start
@@ -240,12 +240,8 @@ class Executor:
 
     def _log(self, run: FlowRun, text: str, level: int = logging.INFO) -> None:
         """Add to a run's log at once, from outside its flow."""
-        (logger := get_logger("shotmill")).log(level, "Flow run %r - %s", run.name, text)
-        now: Any = datetime.now(UTC)
-        line = LogCreate(
-            name=logger.name, level=level, message=text, timestamp=now, flow_run_id=run.id
-        )
-        self._client.create_logs([line])
+        get_logger("shotmill").log(level, "Flow run %r - %s", run.name, text)
+        send_line(self._client, run.id, text, level)
 
     def _set(self, run: FlowRun, state: State[Any]) -> bool:
         with suppress(ObjectNotFound):
