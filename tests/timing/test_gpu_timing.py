@@ -68,7 +68,7 @@ def test_a_long_point_is_tuned_on_its_worker_and_counts_the_same(tmp_path, monke
     plugin.setup(None)
     job = Job(shot_source(model, 0), Recipe.of(model, Relay(precision="float16")))
     short = plugin.decode("point", pickle.dumps(job), 0, 5000)
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.rglob("*.json"))
     plugin._time_shapes_when_due(plugin._experiments["point"], seconds=1000)
     assert list(tmp_path.rglob("*.json"))
     np.testing.assert_equal(

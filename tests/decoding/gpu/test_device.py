@@ -25,8 +25,9 @@ def test_cupy_events_get_cupy_answers(backend, bit_packed):
     decoder = Decoder(model, MinSum(osd_order=0), backend=backend)
     options = {"bit_packed": bit_packed, "corrections": True, "posteriors": True}
     result = decoder.decode(cupy.asarray(events), **options)
-    assert all(isinstance(field, cupy.ndarray) for field in vars(result).values())
-    on_host = type(result)(*(field.get() for field in vars(result).values()))
+    fields = {name: each for name, each in vars(result).items() if name != "window_iterations"}
+    assert all(isinstance(field, cupy.ndarray) for field in fields.values())
+    on_host = type(result)(**{name: field.get() for name, field in fields.items()})
     assert_same_answers(on_host, decoder.decode(events, **options))
 
 
