@@ -30,9 +30,9 @@ def prepare(arguments, row):
 def measure(arguments, row, experiments):
     theirs, their_shots, runs = int(row["errors"]), int(row["shots"]), {}
     for effort, experiment in experiments.items():
-        pilot = 4000
-        while (seconds := timed(experiment, PILOT_START, pilot)[1]) < 0.08:
-            pilot *= 4
+        pilot = 4000  # A brief pilot would time only the fixed cost of a batch.
+        while (seconds := timed(experiment, PILOT_START, pilot)[1]) < 0.12:
+            pilot *= 4 if seconds > 0.07 else 8
         affordable = 2 ** int(np.log2(pilot * arguments.seconds / seconds))
         shots = min(affordable, max(pilot, round(arguments.errors * their_shots / theirs)))
         counts, seconds = timed(experiment, 0, shots)

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import stim
@@ -32,6 +34,11 @@ from support import built_in, significantly_worse, stim_shots, syndromes_of
 OSD = MinSum(max_iterations=10, scale=0.8, osd_order=5)
 BASIS_OSD = OSD.model_copy(update={"detectors": "basis"})
 LONG = built_in("surface", 0.006, distance=3, rounds=14)
+ANY_WAY = pytest.mark.parametrize(
+    "way",
+    [{"width": 6, "step": 3}, {"width": 6, "step": 3, "parallel": True}],
+    ids=["sliding", "parallel"],
+)
 
 
 def failures(model, settings, backend, shots=2000):
@@ -52,26 +59,59 @@ def test_the_layers_of_a_memory_are_its_rounds(code, options):
     assert sizes.tolist() == [at_ends, *[each_round] * 5, at_ends]
 
 
-@pytest.mark.parametrize(("width", "step"), [(3, 1), (4, 4), (5, 2)])
-def test_it_answers_as_a_plain_loop_over_windows_does(width, step, backend):
-    """The loop follows Gong et al. The priors differ, so that no two solutions weigh the same."""
-    whole = built_in("repetition", 0.04, distance=5, rounds=11)
-    priors = whole.priors * np.random.default_rng(0).uniform(0.5, 1, whole.num_faults)
-    model, (events, _) = Model(whole.checks, whole.observables, priors), stim_shots(whole, 300)
-    effects = sparse.vstack([model.checks, model.observables]).toarray()
-    begins, state = effects.argmax(axis=0) // 4, np.pad(events, ((0, 0), (0, 1)))
-    for first in range(0, 12 - width + step, step):
-        rows, end = slice(4 * first, 4 * min(12, first + width)), first + width
-        columns = np.flatnonzero((begins >= first) & (begins < end))
-        is_kept = begins[columns] < (end if end >= 12 else first + step)
-        outcomes = np.vstack([effects[rows][:, columns], effects[:, columns] * is_kept])
-        window = Model.merged(sparse.csc_array(outcomes), priors[columns], rows.stop - rows.start)
-        state ^= Decoder(window, Matching(), threads=1).decode(state[:, rows]).observables
-    assert not state[:, :-1].any()
+class PlainLoop:
+    """Windows of a repetition code, one at a time on dense matrices. The priors differ, so that no
+    two solutions weigh the same."""
 
-    settings = Window(width=width, step=step, decoder=Matching())
-    found = Decoder(model, settings, backend=backend, threads=1).decode(events)
-    np.testing.assert_array_equal(found.observables, state[:, -1:])
+    def __init__(self):
+        whole = built_in("repetition", 0.04, distance=5, rounds=11)
+        priors = whole.priors * np.random.default_rng(0).uniform(0.5, 1, whole.num_faults)
+        self.model = Model(whole.checks, whole.observables, priors)
+        self.events = stim_shots(whole, 300)[0]
+        self.effects = sparse.vstack([whole.checks, whole.observables]).toarray()
+        self.begins = self.effects.argmax(axis=0) // 4
+        self.ends = 11 - self.effects[-2::-1].argmax(axis=0) // 4
+        self.state = np.pad(self.events, ((0, 0), (0, 1)))
+
+    def committed(self, first, end, is_decoded, is_kept):
+        """What the kept faults of a window's answer do."""
+        rows, effects = slice(4 * first, 4 * min(12, end)), self.effects[:, is_decoded]
+        outcomes = sparse.csc_array(np.vstack([effects[rows], effects * is_kept[is_decoded]]))
+        window = Model.merged(outcomes, self.model.priors[is_decoded], rows.stop - rows.start)
+        return Decoder(window, Matching(), threads=1).decode(self.state[:, rows]).observables
+
+    def check(self, backend, **way):
+        assert not self.state[:, :-1].any()
+        decoder = Decoder(self.model, Window(**way, decoder=Matching()), backend=backend, threads=1)
+        np.testing.assert_array_equal(decoder.decode(self.events).observables, self.state[:, -1:])
+
+
+@pytest.mark.parametrize(("width", "step"), [(3, 1), (4, 4), (5, 2)])
+def test_sliding_windows_answer_as_gong_et_als_loop_does(width, step, backend):
+    loop = PlainLoop()
+    for first in range(0, 12 - width + step, step):
+        end = first + width
+        is_kept = loop.begins < (end if end >= 12 else first + step)
+        loop.state ^= loop.committed(
+            first, end, (loop.begins >= first) & (loop.begins < end), is_kept
+        )
+    loop.check(backend, width=width, step=step)
+
+
+@pytest.mark.parametrize(
+    ("half", "step", "cuts"), [(1, 1, range(1, 10)), (2, 3, [3, 6]), (3, 2, [2, 4, 6])]
+)
+def test_parallel_windows_answer_as_a_plain_loop_does(half, step, cuts, backend):
+    loop, crossings = PlainLoop(), False
+    for cut in cuts:
+        first, end = max(0, cut - half), cut + half
+        is_near = (loop.ends >= first) & (loop.begins < end)
+        crossings ^= loop.committed(first, end, is_near, (loop.begins < cut) & (loop.ends >= cut))
+    loop.state ^= crossings
+    for first, end in pairwise([0, *cuts, 12]):
+        is_inside = (loop.begins >= first) & (loop.ends < end)
+        loop.state ^= loop.committed(first, end, is_inside, is_inside)
+    loop.check(backend, width=2 * half, step=step, parallel=True)
 
 
 @pytest.mark.parametrize(
@@ -86,16 +126,18 @@ def test_it_answers_as_a_plain_loop_over_windows_does(width, step, backend):
     ],
     ids=lambda each: each.kind,
 )
-def test_any_decoder_is_about_as_good_in_windows_as_on_the_whole(decoder, backend):
-    windowed = failures(LONG, Window(width=6, step=3, decoder=decoder), backend)
+@ANY_WAY
+def test_any_decoder_is_about_as_good_in_windows_as_on_the_whole(decoder, way, backend):
+    windowed = failures(LONG, Window(**way, decoder=decoder), backend)
     assert windowed.sum() > 50
     assert not significantly_worse(windowed, failures(LONG, decoder, backend))
 
 
 @pytest.mark.parametrize("decoder", [OSD, Ensemble(members=2), Matching()], ids=lambda d: d.kind)
-def test_corrections_explain_the_whole_shot_and_change_no_answer(decoder, backend):
+@ANY_WAY
+def test_corrections_explain_the_whole_shot_and_change_no_answer(decoder, way, backend):
     events = stim_shots(LONG, 200)[0]
-    windowed = Decoder(LONG, Window(width=4, step=2, decoder=decoder), backend=backend, threads=1)
+    windowed = Decoder(LONG, Window(**way, decoder=decoder), backend=backend, threads=1)
     found = windowed.decode(events, corrections=True)
     np.testing.assert_array_equal(found.observables, windowed.decode(events).observables)
     np.testing.assert_array_equal(syndromes_of(LONG.checks, found.corrections), events)
@@ -103,7 +145,8 @@ def test_corrections_explain_the_whole_shot_and_change_no_answer(decoder, backen
     np.testing.assert_array_equal(flips, found.observables)
 
 
-def test_observables_in_both_bases_are_both_committed(backend):
+@ANY_WAY
+def test_observables_in_both_bases_are_both_committed(way, backend):
     z, x = (built_in("surface", 0.006, distance=3, rounds=12, basis=basis) for basis in "ZX")
     order = np.argsort(np.tile(np.arange(z.num_detectors), 2), kind="stable")
     checks = sparse.block_diag([z.checks, x.checks], "csr")[order]
@@ -115,27 +158,30 @@ def test_observables_in_both_bases_are_both_committed(backend):
     events, truth = map(np.hstack, zip(stim_shots(z, 1500), stim_shots(x, 1500), strict=True))
     whole, windowed = (
         Decoder(model, settings, backend=backend).decode(events[:, order]).observables != truth
-        for settings in (BASIS_OSD, Window(width=6, step=3, decoder=BASIS_OSD))
+        for settings in (BASIS_OSD, Window(**way, decoder=BASIS_OSD))
     )
     assert not any(map(significantly_worse, windowed.T, whole.T))
 
 
-def test_a_shots_own_priors_reach_each_window(backend):
+@ANY_WAY
+def test_a_shots_own_priors_reach_each_window(way, backend):
     rng = np.random.default_rng(0)
     is_erased = rng.random((200, LONG.num_faults)) < 0.01
     faults = is_erased & (rng.random(is_erased.shape) < 0.5)
-    decoder = Decoder(LONG, Window(width=5, step=2, decoder=OSD), backend=backend)
+    decoder = Decoder(LONG, Window(**way, decoder=OSD), backend=backend)
     events, truth = (syndromes_of(matrix, faults) for matrix in (LONG.checks, LONG.observables))
     told = decoder.decode(events, priors=np.where(is_erased, 0.5, 1e-9))
     assert (told.observables != truth).sum() < 4
     assert (decoder.decode(events).observables != truth).sum() > 20
 
 
-def test_windows_that_are_alike_share_one_decoder():
+@pytest.mark.parametrize(("parallel", "count", "turns"), [(False, 66, 66), (True, 131, 2)])
+def test_windows_that_are_alike_share_one_decoder(parallel, count, turns):
     views = Views(built_in("surface", 0.001, distance=3, rounds=200))
-    windows = Windows.of(views, Window(width=6, step=3, decoder=BASIS_OSD))
-    assert len(windows.places) == 66
-    assert len(windows.kinds) <= 5
+    windows = Windows.of(views, Window(width=6, step=3, parallel=parallel, decoder=BASIS_OSD))
+    assert len(windows.places) == count
+    assert len({place.turn for place in windows.places}) == turns
+    assert len(windows.kinds) <= 8
 
 
 def test_iterations_are_counted_by_window(backend):
@@ -176,17 +222,19 @@ def test_a_model_with_no_time_axis_and_a_gap_between_windows_are_refused():
         Decoder(steane, Window(width=2, step=1, decoder=Table()), backend="cpu")
     with pytest.raises(ValidationError, match=r"step \(3\) is more than width \(2\)"):
         Window(width=2, step=3)
+    with pytest.raises(ValidationError, match="both sides of a parallel cut"):
+        Window(width=1, step=3, parallel=True)
 
 
 def test_the_default_uses_windows_only_along_time():
-    assert windows_of(default_decoder(LONG))
+    assert windows_of(default_decoder(built_in("surface", 0.006, distance=3, rounds=60)))
     assert not windows_of(default_decoder(built_in("surface", 0.006, distance=3)))
     line = np.eye(100, 101) + np.eye(100, 101, 1)
     assert not windows_of(default_decoder(Model.from_matrices(line, 0.1, np.ones((1, 101)))))
 
 
 def test_the_default_corrects_every_lone_fault_of_a_long_dem(backend):
-    dem = memory_circuit("surface", 0.001, distance=3, rounds=14).detector_error_model()
+    dem = memory_circuit("surface", 0.001, distance=3, rounds=50).detector_error_model()
     model = Model.from_dem(stim.DetectorErrorModel(str(dem.flattened())))
     found = Decoder(model, windows_of(default_decoder(model))[0], backend=backend)
     predicted = found.decode(model.checks.T.toarray()).observables

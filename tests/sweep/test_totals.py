@@ -87,6 +87,16 @@ def test_batches_come_to_a_steady_length_whatever_a_shot_costs(cost):
     assert 20 <= book.seconds < 20.5
 
 
+def test_a_gpus_batches_outgrow_a_large_fixed_cost():
+    book = ledger(max_seconds=200)
+    sizer = BatchSizer(book, "gpu")
+    while not book.finished:
+        done = batch(*sizer.take(workers=1), cost=1e-5)
+        sizer.observe(done := done._replace(seconds=done.seconds + 2))
+        book.add(done)
+    assert book.shots * 1e-5 > 0.6 * book.seconds
+
+
 def test_no_time_is_promised_before_an_error_is_seen():
     book = ledger({"shots": 4096}, max_errors=100)
     assert BatchSizer(book, "cpu").shots_left() == np.inf

@@ -1,12 +1,11 @@
 """The decoder that a model gets when none is named. It depends on the model's faults alone."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from shotmill.decoding.confidence import vouched_for
-from shotmill.decoding.default_long import window_step
+from shotmill.decoding.default_long import parallel_window
 from shotmill.decoding.default_matchable import pairing_stage, suits_matching
 from shotmill.decoding.nesting import stages_of, with_bp, with_each
 from shotmill.decoding.settings import (
@@ -46,7 +45,7 @@ def default_decoder(model: Model, *, effort: Effort = "normal") -> Cascade | Par
         >>> [stage.kind for stage in default_decoder(model).stages][:2]
         ['lookup', 'ensemble']
     """
-    faults = Views(replace(model, circuit=None)).model
+    faults = Views(model.without_source).model
     sizes = PartSizes.of(faults)
     if sizes.is_small.all() and (len(sizes.ranks) < 2 or len(kinds_of_parts(faults)) == 1):
         cascade = Cascade(name="auto", stages=(Table(),))
@@ -66,19 +65,22 @@ def _stages(views: Views, effort: Effort) -> tuple[StageSettings, ...]:
     """A lookup, then the quick stages that settle easy shots, and then those for the rest."""
     pairing = pairing_stage(views, effort)
     quick = [pairing] if pairing else []
-    step = window_step(views)
-    if step and not suits_matching(views, effort, layers=2 * step):
-        inner = _for_window(views, effort, 2 * step)
-        return Lookup(), *quick, Window(width=2 * step, step=step, decoder=inner)
+    window = parallel_window(views)
+    if window and not suits_matching(views, effort, layers=window.step):
+        return Lookup(), *quick, _with_decoder(window, _for_window(views, effort, window))
     if suits_matching(views, effort):
         return Lookup(), *quick, Matching()
     return _bp_stages(views, effort, quick)
 
 
-def _for_window(views: Views, effort: Effort, width: int) -> Cascade:
-    if suits_matching(views, effort, layers=width):
+def _for_window(views: Views, effort: Effort, window: Window) -> Cascade:
+    if suits_matching(views, effort, layers=max(window.width, window.step)):
         return Cascade(stages=(Lookup(), Matching()))
-    return Cascade(stages=_bp_stages(views, effort, []))
+    return Cascade(stages=_bp_stages(views.sample, effort, []))
+
+
+def _with_decoder(window: Window, decoder: Cascade) -> Window:
+    return Window.model_validate({**dict(window), "decoder": decoder})
 
 
 def _bp_stages(views: Views, effort: Effort, quick: list[Pairing]) -> tuple[StageSettings, ...]:
@@ -151,8 +153,8 @@ def for_model(settings: Settings | Auto, model: Model) -> Settings:
     def for_window(window: Window) -> Window:
         if not isinstance(auto := window.decoder, Auto):
             return window
-        stages = _for_window(Views(replace(model, circuit=None)), auto.effort, window.width)
-        return Window.model_validate({**dict(window), "decoder": _in_precision(stages, auto)})
+        stages = _for_window(Views(model.without_source), auto.effort, window)
+        return _with_decoder(window, _in_precision(stages, auto))
 
     if not isinstance(settings, Auto):
         return with_each(settings, Window, for_window)

@@ -4,21 +4,24 @@ import numpy as np
 
 from shotmill.decoding.distance import rough_distance
 from shotmill.decoding.graph import Graph
+from shotmill.decoding.settings import Window
 from shotmill.decoding.views import View, Views
 from shotmill.problems.layers import first_rows
 from shotmill.problems.model import Model
 
-_FEWEST_STEPS = 4  # in the whole model. A shorter one is decoded as quickly whole.
+_FEWEST_WIDTHS = 2  # in the whole model. A shorter one is decoded as quickly whole.
+_LEAST_STEP = 12  # Fewer cuts mean less work, but BP must get a whole stretch right at once.
 _TRIED_LAYERS = 3
 
 
-def window_step(views: Views) -> int | None:
-    """How many layers a window commits, if windows suit the model. It decodes twice as many."""
-    step = views.distance // 2 + 2
-    if len(views.layers) - 1 < _FEWEST_STEPS * step:
+def parallel_window(views: Views) -> Window | None:
+    """The windows that suit the model, if any do. Their decoder is still to be chosen."""
+    width, sample = 2 * (views.distance // 2 + 2), views.sample
+    if len(views.layers) - 1 < _FEWEST_WIDTHS * max(width, _LEAST_STEP):
         return None
-    decoded = views.answering if views.bases_are_whole else views.in_turn
-    return step if any(_is_memory(views, view) for view in decoded) else None
+    if not any(_is_memory(sample, view) for view in sample.deciding):
+        return None
+    return Window(width=width, step=max(width, _LEAST_STEP), parallel=True)
 
 
 def _is_memory(views: Views, view: View) -> bool:

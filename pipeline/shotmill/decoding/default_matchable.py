@@ -17,7 +17,7 @@ _MOST_BP_CHECKS = 1000  # in one basis
 def suits_matching(views: Views, effort: Effort, layers: int | None = None) -> bool:
     """Whether matching can decode the model, and it is too large or too noisy for BP. With
     `layers`, the second is asked of a window that has so many."""
-    if not is_matchable(views) or (views.graph("other").num_edges and not views.bases_are_whole):
+    if not _can_match(views):
         return False
     share = min(1, layers / (len(views.layers) - 1)) if layers else 1
     checks = max(views.graph(view).num_checks for view in views.answering) * share
@@ -27,9 +27,17 @@ def suits_matching(views: Views, effort: Effort, layers: int | None = None) -> b
 
 def pairing_stage(views: Views, effort: Effort) -> Pairing | None:
     """The stage that settles the easy shots, if the model allows it and it would save time."""
-    if views.graph("other").num_edges and not views.bases_are_whole:
+    if not _can_match(views):
         return None
     fired = max(expected_fired(views, view) for view in views.answering)
     if fired > _MOST_PAIRED or not planar_graphs(views):
         return None
     return Pairing(min_confidence=_SAFE_GAP[effort])
+
+
+def _can_match(views: Views) -> bool:
+    """A long model's sample comes first, since it is quick to rule out."""
+    return all(
+        is_matchable(each) and (each.bases_are_whole or not each.graph("other").num_edges)
+        for each in (views.sample, views)
+    )

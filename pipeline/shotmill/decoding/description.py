@@ -1,7 +1,6 @@
 """What a sweep needs to know of a decoder before it builds one."""
 
 import math
-from dataclasses import replace
 from importlib.metadata import version
 from typing import Any, cast
 
@@ -26,6 +25,7 @@ from shotmill.decoding.stages.table import small_parts
 from shotmill.decoding.views import Views
 from shotmill.problems.model import Model
 
+_WINDOW_LABELS = "width", "step", "parallel"
 _HARD_ITERATIONS = 100  # of a run of BP. Few shots take more, unless p is past the threshold.
 
 
@@ -39,9 +39,9 @@ def check_decodable(settings: Settings, model: Model) -> None:
     if any(isinstance(stage, Table) for stage in steps):
         small_parts(Views(model).model)
     if any(isinstance(stage, Matching) for stage in steps):
-        check_matchable(Views(replace(model, circuit=None)))
+        check_matchable(Views(model.without_source))
     if any(isinstance(stage, Pairing) for stage in steps):
-        checked_planar_graphs(Views(replace(model, circuit=None)))
+        checked_planar_graphs(Views(model.without_source))
     for window in Recipe.of(model, settings).inner if windows_of(settings) else ():
         check_decodable(window.settings, window.model)
 
@@ -103,7 +103,7 @@ def decoder_labels(settings: Settings, auto: Auto | None = None) -> dict[str, An
     if shared.get("osd_order") is None:
         shared.pop("osd_ranking", None)
     if len(windows := windows_of(settings)) == 1:
-        shared |= {"window_width": windows[0].width, "window_step": windows[0].step}
+        shared |= {f"window_{name}": getattr(windows[0], name) for name in _WINDOW_LABELS}
     name = settings.name or (settings.decoder if isinstance(settings, Sinter) else settings.kind)
     return {**shared, "kind": settings.kind, "decoder": name}
 

@@ -77,7 +77,7 @@ class Recipe:
         find: Callable[[Sinter], BaselineCode] = find_code,
         window: WindowFacts | None = None,
     ) -> Recipe:
-        bare = replace(model, circuit=None, dem=None, sampled_circuit=None)
+        bare = model.without_source
         if isinstance(settings, Parts):
             kinds, given = kinds_of_parts(Views(bare).model), settings.decoders
             if len(given) not in (1, len(kinds)):

@@ -346,6 +346,10 @@ class Window(_Stage):
 
     Each window commits the faults of its first `step` layers, and the next begins after those.
 
+    With `parallel`, the model is cut every `step` layers. A window of `width` layers around each
+    cut commits the faults that cross it, and then the stretches between the cuts are decoded. No
+    window waits for the one before it, so a GPU needs far fewer shots at a time to be kept busy.
+
     Example:
         >>> import shotmill
         >>> circuit = shotmill.memory_circuit("repetition", 0.01, distance=3, rounds=8)
@@ -359,6 +363,7 @@ class Window(_Stage):
     kind: Annotated[Literal["window"], _KIND] = "window"
     width: Annotated[Count, Field(ge=1)] = Field(description="The layers that a window decodes.")
     step: Annotated[Count, Field(ge=1)] = Field(description="The layers that it commits.")
+    parallel: bool = Field(False, description="Whether to decode the windows side by side.")
     decoder: Tagged[Auto | Bp | Ensemble | Table | Lookup | Matching | Sinter | FlatCascade] = (
         Field(default=Auto(), description="What decodes each window.")
     )
@@ -375,7 +380,9 @@ class Window(_Stage):
 
     @model_validator(mode="after")
     def _leaves_no_gap(self) -> Self:
-        if self.step > self.width:
+        if self.parallel and self.width < 2:
+            raise ValueError("width must be at least 2, to see both sides of a parallel cut")
+        if self.step > self.width and not self.parallel:
             raise ValueError(
                 f"step ({self.step}) is more than width ({self.width}), so some layers would never "
                 "be decoded"

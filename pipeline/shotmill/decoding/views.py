@@ -16,12 +16,13 @@ from shotmill.decoding.graph import Graph
 from shotmill.decoding.moves import Moves
 from shotmill.errors import ShotmillError
 from shotmill.problems.keys import ABSENT, Keys, column_keys, find_all, key_table
-from shotmill.problems.layers import layer_bounds
+from shotmill.problems.layers import first_rows, last_rows, layer_bounds
 from shotmill.problems.model import Model
 
 View = Literal["all", "basis", "other"]
 OPPOSITE: dict[View, View] = {"basis": "other", "other": "basis"}
 HIGH_DISTANCE = 12
+_SAMPLE_LAYERS = 24
 
 
 class WindowFacts(NamedTuple):
@@ -47,7 +48,8 @@ class Views:
 
     def __init__(self, model: Model, window: WindowFacts | None = None) -> None:
         self.window = window
-        self.model, self.likely = replace(model, priors=model.doubt), model.likely
+        self.likely = model.likely
+        self.model = replace(model, priors=model.doubt) if self.likely.any() else model
         self._graphs: dict[View, Graph] = {}
         self._variables: dict[View, NDArray[np.int64]] = {}
         self._faults: dict[View, NDArray[np.int64]] = {}
@@ -134,9 +136,31 @@ class Views:
         return layer_bounds(self.model.checks)
 
     @property
+    def sample(self) -> Views:
+        """Of a long model, the faults that lie within some layers in its middle. Rules that only
+        choose among decoders look at these, which is far quicker. A short model is its own."""
+        return self._middle if len(self.layers) > 2 * _SAMPLE_LAYERS else self
+
+    @cached_property
+    def _middle(self) -> Views:
+        model, first = self.model, (len(self.layers) - _SAMPLE_LAYERS) // 2
+        start, stop = self.layers[[first, first + _SAMPLE_LAYERS]]
+        inside = (first_rows(model.checks) >= start) & (last_rows(model.checks) < stop)
+        faults = np.flatnonzero(inside & (np.diff(model.checks.indptr) > 0))
+        part = Model(
+            model.checks[:, faults][start:stop], model.observables[:, faults], model.priors[faults]
+        )
+        return Views(part.with_basis(np.flatnonzero(~model.other_basis[start:stop])))
+
+    @property
     def in_turn(self) -> tuple[View, ...]:
         """The views that, decoded one after the other, give a solution of the whole model."""
         return tuple(OPPOSITE) if self.bases_are_whole else ("all",)
+
+    @property
+    def deciding(self) -> tuple[View, ...]:
+        """The views in which a logical error can lie."""
+        return self.answering if self.bases_are_whole else self.in_turn
 
     @cached_property
     def distance(self) -> int:
@@ -144,8 +168,9 @@ class Views:
         HIGH_DISTANCE if none were found that are fewer."""
         if self.window:
             return self.window.distance
-        views = self.answering if self.bases_are_whole else self.in_turn
-        return min(rough_distance(self.graph(view), HIGH_DISTANCE) for view in views)
+        if self.sample is not self:
+            return self.sample.distance
+        return min(rough_distance(self.graph(view), HIGH_DISTANCE) for view in self.deciding)
 
     @cached_property
     def has_twins(self) -> bool:

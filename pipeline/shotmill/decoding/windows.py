@@ -1,13 +1,13 @@
-"""Cutting a long model into overlapping windows (Gong et al., arXiv:2403.18901).
+"""Cutting a long model into overlapping windows.
 
-A window decodes some layers of detectors, and *commits* the faults that begin in the first few.
-Its model's observables are what those faults do: the whole model's observables that they flip,
-and after those the *carry*, the detectors that they fire in the first layer of the next window.
-So a decoder needs only to predict observables, and any decoder will do.
+A window decodes some layers of detectors, and *commits* some of their faults. Its model's
+observables are what those faults do: the whole model's observables that they flip, and after those
+the *carry*, the detectors that they fire for later windows. So a decoder needs only to predict
+observables, and any decoder will do. `window_spans.py` says where the windows lie.
 
 Where a decoder takes the two bases apart, each basis's part of a fault is committed by itself.
-A basis with no observables is never committed. It is only a hint, so its window begins a layer
-earlier, and is open at both ends.
+A basis with no observables is never committed. It is only a hint, so it is open at both ends, and
+reaches a layer further at each end that is closed for the other basis.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from shotmill.decoding.moves import CUT_SHORT
 from shotmill.decoding.nesting import stages_of
 from shotmill.decoding.settings import Bp, Table, Window
 from shotmill.decoding.views import View, Views
+from shotmill.decoding.window_spans import Span, spans_of
 from shotmill.errors import ShotmillError
 from shotmill.problems.keys import ABSENT, Keys, column_keys, find_all, key_table
 from shotmill.problems.layers import first_rows
@@ -43,7 +44,7 @@ class WindowKind(NamedTuple):
     Attributes:
         model: Its detectors are a run of the whole model's, of which some may never fire.
         classes: The key of the whole model's observables that each column flips, or CUT_SHORT.
-        carried: The detectors that the carry of the window before stands for.
+        carried: The detectors that its carry stands for, counted from its model's first.
         columns: The column of each fault that begins near the window, or ABSENT.
         committed: For each view that is committed, whether each of those faults' part in it is.
     """
@@ -56,8 +57,10 @@ class WindowKind(NamedTuple):
 
 
 class Place(NamedTuple):
-    """One window: its kind, its first detector, and its first fault's place in `Windows.order`."""
+    """One window: its `Span.turn`, its kind, its first detector, and the place of its first fault
+    in `Windows.order`."""
 
+    turn: int
     kind: int
     first_detector: int
     first_fault: int
@@ -65,7 +68,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Windows:
-    """A model's windows in order. `order` lists its faults by their first detector."""
+    """A model's windows in the order of time. `order` lists its faults by their first detector."""
 
     kinds: list[WindowKind]
     places: list[Place]
@@ -84,15 +87,12 @@ class Windows:
         cutter = _Cutter(views, committed or committed_views(settings, views))
         kinds: dict[tuple[object, ...], int] = {}
         found = cls([], [], cutter.order)
-        for first in range(0, max(1, layers - settings.width + settings.step), settings.step):
-            end = min(first + settings.width, layers)
-            kept = end if end == layers else first + settings.step
-            seen = max(0, first - cutter.has_hint)
-            begun = max(0, seen - 1)
-            key = first - begun, kept - first, end == layers, *cutter.hashes[begun:end]
+        for span in spans_of(settings, layers):
+            begun, top, bottom = cutter.reach(span)
+            key = span.counted_from(begun), *cutter.hashes[begun:bottom]
             if kinds.setdefault(key, len(kinds)) == len(found.kinds):
-                found.kinds.append(cutter.kind(begun, seen, first, kept, end))
-            found.places.append(Place(kinds[key], bounds[seen], cutter.starts[begun]))
+                found.kinds.append(cutter.kind(span))
+            found.places.append(Place(span.turn, kinds[key], bounds[top], cutter.starts[begun]))
         return found
 
 
@@ -118,7 +118,7 @@ class _Cutter:
         self._model, firsts = model, first_rows(model.checks)
         self.order = np.argsort(firsts, kind="stable")
         self.starts = np.searchsorted(firsts[self.order], self._bounds)
-        self.has_hint = len(committed) == 1 and committed != ("all",)
+        self._has_hint = len(committed) == 1 and committed != ("all",)
         self._is_other = np.zeros(model.num_detectors, np.bool_)
         self._flips: dict[View, BitMatrix] = {"all": model.observables}
         if committed != ("all",):
@@ -136,50 +136,61 @@ class _Cutter:
             digest.update(array.tobytes())
         return digest.digest()
 
-    def kind(self, begun: int, seen: int, first: int, kept: int, end: int) -> WindowKind:
-        """The window that decodes the layers from `first` up to `end`, and commits up to `kept`.
-        Its hint begins at `seen`, and the faults that reach that at `begun`."""
-        faults = self.order[self.starts[begun] : self.starts[end]]
-        top, start, commit, stop = self._bounds[[seen, first, kept, end]]
+    def reach(self, span: Span) -> tuple[int, int, int]:
+        """The layer where a window's first faults begin; and its layers, with its hint's."""
+        top = max(0, span.first - (self._has_hint and not span.is_open_before))
+        bottom = min(len(self.hashes), span.end + (self._has_hint and not span.is_open_after))
+        return max(0, top - 1), top, bottom
+
+    def kind(self, span: Span) -> WindowKind:
+        begun, *seen = self.reach(span)
+        faults = self.order[self.starts[begun] : self.starts[seen[1]]]
+        top, bottom, start, stop = self._bounds[[*seen, span.first, span.end]]
+        begun_before, reaching = self._bounds[[span.commits_before, span.commits_from]]
         entries = self._model.checks[:, faults].tocoo()
         rows, columns = entries.row.astype(np.int64), entries.col
-        carry = self._committed_detectors(kept)
+        carry = self._committed_detectors(span.carry_first, span.carry_end)
         carry_row = 32 * bits.word_count(self._model.num_observables)
 
-        is_seen, is_cut = (rows >= top) & (rows < stop), np.zeros(len(faults), np.bool_)
+        is_seen, is_cut = (rows >= top) & (rows < bottom), np.zeros(len(faults), np.bool_)
         classes, committed, effects = np.zeros(len(faults), np.uint64), {}, []
         for view in self._committed:
-            in_view, begins = self._is_in(view, rows), np.full(len(faults), stop)
-            np.minimum.at(begins, columns[in_view], rows[in_view])
-            is_seen &= ~in_view | (begins[columns] >= start)  # An earlier window decided the rest.
-            is_cut[columns[in_view & (rows >= stop)]] = True
-            committed[view] = (begins >= start) & (begins < commit)
+            in_view = self._is_in(view, rows)
+            firsts, lasts = np.full(len(faults), stop), np.full(len(faults), -1)
+            np.minimum.at(firsts, columns[in_view], rows[in_view])
+            np.maximum.at(lasts, columns[in_view], rows[in_view])
+            # An earlier window has decided the faults that cross a closed end.
+            is_own = (lasts if span.is_open_before else firsts) >= start
+            is_own &= ((firsts if span.is_open_after else lasts) < stop) & (lasts >= 0)
+            is_seen &= ~in_view | (is_own[columns] & (rows >= start) & (rows < stop))
+            is_cut |= is_own & ((firsts < start) | (lasts >= stop))
+            committed[view] = is_own & (firsts < begun_before) & (lasts >= reaching)
             flips = self._flips[view][:, faults]
-            classes ^= column_keys(flips) * (begins >= start)
+            classes ^= column_keys(flips) * is_own
             flipped, by = flips.nonzero()
             effects.append((flipped[committed[view][by]], by[committed[view][by]]))
-            carries = in_view & committed[view][columns] & (rows >= commit)
+            carries = in_view & committed[view][columns] & np.isin(rows, carry)
             effects.append((carry_row + np.searchsorted(carry, rows[carries]), columns[carries]))
 
-        checks = from_entries(rows[is_seen] - top, columns[is_seen], (stop - top, len(faults)))
+        height = bottom - top
+        checks = from_entries(rows[is_seen] - top, columns[is_seen], (height, len(faults)))
         shape = carry_row + len(carry), len(faults)
         flipped, by = map(np.concatenate, zip(*effects, strict=True))
         symptoms = sparse.vstack([checks, from_entries(flipped, by, shape)], "csc")
-        model = Model.merged(symptoms, self._model.priors[faults], stop - top)
+        model = Model.merged(symptoms, self._model.priors[faults], height)
         if self._committed != ("all",):
-            basis = np.flatnonzero(self._is_in(self._committed[0], np.arange(top, stop)))
+            basis = np.flatnonzero(self._is_in(self._committed[0], np.arange(top, bottom)))
             model = replace(model, given_basis=basis)
 
-        keys = column_keys(model.checks) ^ column_keys(model.observables, first_row=stop - top)
+        keys = column_keys(model.checks) ^ column_keys(model.observables, first_row=height)
         places = find_all(key_table(keys, np.arange(len(keys))), column_keys(symptoms))
         merged_classes, present = np.zeros(len(keys), np.uint64), places != ABSENT
         merged_classes[places[present]] = classes[present]
         merged_classes[places[present & is_cut]] = np.int64(CUT_SHORT).view(np.uint64)
-        carried = self._committed_detectors(first) - top
-        return WindowKind(model, merged_classes, carried, places, committed)
+        return WindowKind(model, merged_classes, carry - top, places, committed)
 
-    def _committed_detectors(self, layer: int) -> Indices:
-        detectors = np.arange(*self._bounds[[layer, min(layer + 1, len(self._bounds) - 1)]])
+    def _committed_detectors(self, first: int, end: int) -> Indices:
+        detectors = np.arange(*self._bounds[[first, end]])
         return detectors[np.any([self._is_in(view, detectors) for view in self._committed], axis=0)]
 
     def _is_in(self, view: View, detectors: Indices) -> NDArray[np.bool_]:

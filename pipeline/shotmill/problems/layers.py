@@ -16,6 +16,14 @@ def first_rows(matrix: BitMatrix) -> Indices:
     return firsts
 
 
+def last_rows(matrix: BitMatrix) -> Indices:
+    """The last row of each column. That of an empty column is −1."""
+    lasts = np.full(matrix.shape[1], -1)
+    used = np.flatnonzero(np.diff(matrix.indptr))
+    lasts[used] = np.maximum.reduceat(matrix.indices, matrix.indptr[used])
+    return lasts
+
+
 def layer_bounds(checks: BitMatrix) -> Indices:
     """Where each layer of detectors begins, and then where the last one ends.
 
@@ -25,8 +33,7 @@ def layer_bounds(checks: BitMatrix) -> Indices:
     count, used = checks.shape[0], np.flatnonzero(np.diff(checks.indptr))
     if count < 2:
         return np.unique([0, count])
-    firsts = first_rows(checks)[used]
-    ends = np.maximum.reduceat(checks.indices, checks.indptr[used]) + 1
+    firsts, ends = first_rows(checks)[used], last_rows(checks)[used] + 1
 
     # For a cut before each detector, the nearest cuts on either side that no fault crosses with it.
     after, before = np.arange(count + 1) + 1, np.arange(count + 1) - 1

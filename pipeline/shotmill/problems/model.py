@@ -205,6 +205,17 @@ class Model:
         """The probability that each fault goes against `likely`."""
         return np.minimum(self.priors, 1 - self.priors)
 
+    @property
+    def without_source(self) -> Model:
+        """The model with no circuit or DEM. It is always the same object, so that what is worked
+        out about it is worked out once."""
+        has_source = any(x is not None for x in (self.circuit, self.dem, self.sampled_circuit))
+        return self._without_source if has_source else self
+
+    @cached_property
+    def _without_source(self) -> Model:
+        return replace(self, circuit=None, dem=None, sampled_circuit=None)
+
     @cached_property
     def other_basis(self) -> NDArray[np.bool_]:
         """For each detector, whether it is in the second of the model's two bases.
@@ -222,7 +233,9 @@ class Model:
                 refusal = error
         if detectors is not None:
             return np.isin(np.arange(self.num_detectors), detectors, invert=True)
-        other = other_basis_of_faults(self.checks, self.observables)
+        if self.without_source is self:
+            return other_basis_of_faults(self.checks, self.observables)
+        other = self.without_source.other_basis
         if refusal and not (other.any() and self.num_observables):
             raise refusal
         return other

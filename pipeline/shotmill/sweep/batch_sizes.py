@@ -29,6 +29,10 @@ _DECAY = 0.7  # the weight that older batches keep in the estimates
 # less depth.
 _WIDTH: dict[BackendName, int] = {"cpu": 8, "gpu": 512}
 _DEPTH: dict[BackendName, int] = {"cpu": 8, "gpu": 2}
+# On a GPU a batch has a fixed cost, which sliding windows raise to seconds. The quickest batch so
+# far bounds that cost, and a batch should last some times as long.
+_FIXED_COSTS: dict[BackendName, int] = {"cpu": 0, "gpu": 4}
+_MOST_FIXED_SECONDS = 8.0
 _UPDATES_PER_SECOND: dict[BackendName, float] = {"cpu": 5e8, "gpu": 1e11}  # roughly
 
 
@@ -39,13 +43,14 @@ class BatchSizer:
         self._first = min(brief, _MOST_FIRST_SHOTS)
         self._totals, self._backend = totals, backend
         self._issued = totals.shots
-        self._seen = 0
+        self._seen, self._quickest = 0, _MOST_FIXED_SECONDS
         self._shots = self._seconds = self._iterations = self._hardest = 0.0  # of recent batches
 
     def observe(self, batch: Batch) -> None:
         counts = batch.blocks.counts
         bins = np.flatnonzero(counts[ITERATION_HISTOGRAM.name].any(axis=0))
         self._seen += batch.stop - batch.start
+        self._quickest = min(self._quickest, batch.seconds)
         self._shots = _DECAY * self._shots + batch.stop - batch.start
         self._seconds = _DECAY * self._seconds + batch.seconds
         self._iterations = _DECAY * self._iterations + counts[ITERATIONS.name].sum()
@@ -100,7 +105,8 @@ class BatchSizer:
             return 0
         lanes = _WIDTH[self._backend] * _DEPTH[self._backend]
         balanced = lanes * self._hardest * self._shots / max(1, self._iterations)
-        usual = max(_USUAL_SECONDS, workers / _BATCHES_PER_SECOND)
+        amortised = _FIXED_COSTS[self._backend] * self._quickest
+        usual = max(_USUAL_SECONDS, workers / _BATCHES_PER_SECOND, amortised)
         timely = max(usual * self.speed, min(balanced, _LONGEST_SECONDS * self.speed))
         trusted = max(_GROWTH * self._seen, _BRIEF_SECONDS * self.speed)
         return min(timely, trusted, _MOST_SHOTS)

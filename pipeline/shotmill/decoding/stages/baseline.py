@@ -6,7 +6,7 @@ import hashlib
 import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -164,7 +164,7 @@ def _setting_up(name: str) -> Iterator[None]:
 
 def _written_dem(model: Model) -> stim.DetectorErrorModel:
     """The DEM of a model's faults, each split into edges if all can be."""
-    if is_matchable(views := Views(replace(model, circuit=None))):
+    if is_matchable(views := Views(model.without_source)):
         targets = Edges.of(views).fault_targets()
     else:
         parts = column_targets(model.checks, "D"), column_targets(model.observables, "L")
