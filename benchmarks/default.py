@@ -15,7 +15,7 @@ from shotmill import Auto, Model, memory_circuit
 from shotmill.bit_matrices import row_supports
 from shotmill.problems.circuit_text import circuit_of, detector, gate, observable
 from shotmill.problems.codes import BICYCLE_CODES
-from shotmill.problems.css import logical_operators
+from shotmill.problems.css_code import logical_operators
 
 DISCARDED = 0.001
 

@@ -3,13 +3,13 @@ import pytest
 import stim
 from scipy import sparse
 
+from css_codes import HAMMING
 from shotmill import Model, ShotmillError
-from shotmill.problems.css import css_circuit, logical_operators
+from shotmill.problems.css import css_circuit
+from shotmill.problems.css_code import logical_operators
 from support import public_file
 
 mod2 = pytest.importorskip("ldpc.mod2")
-
-HAMMING = np.array([[1, 0, 1, 0, 1, 0, 1], [0, 1, 1, 0, 0, 1, 1], [0, 0, 0, 1, 1, 1, 1]])
 
 
 def toric(size):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from shotmill.bit_matrices import BitMatrix, check_limit, from_entries
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.circuit_text import circuit_of, detector, gate, observable
-from shotmill.problems.css import MAX_QUBITS, logical_operators
+from shotmill.problems.css_code import MAX_QUBITS, logical_operators
 from shotmill.problems.polynomials import Polynomial, parse_polynomial
 
 Order = tuple[int | None, ...]  # the neighbour that an ancilla meets in each step, if any

@@ -8,7 +8,8 @@ import stim
 
 from shotmill.errors import ShotmillError
 from shotmill.problems.bicycle import BicycleCode
-from shotmill.problems.css import Basis, check_memory
+from shotmill.problems.css import check_memory
+from shotmill.problems.css_code import Basis
 from shotmill.problems.noise import Noise, add_noise, check_noise
 
 Code = Literal["bb72", "bb90", "bb108", "bb144", "bb288", "surface", "color", "repetition"]

@@ -12,7 +12,8 @@ from pydantic import TypeAdapter
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.circuit_text import read_circuit
 from shotmill.problems.codes import BICYCLE_CODES, Code, bicycle_circuit, memory_circuit
-from shotmill.problems.css import Basis, CssNoise, css_circuit
+from shotmill.problems.css import CssNoise, css_circuit
+from shotmill.problems.css_code import Basis
 from shotmill.problems.labels import KNOWN, Value, name_labels, standard_names
 from shotmill.problems.model import FourthCoordinate, Model
 from shotmill.problems.noise import Noise, add_noise

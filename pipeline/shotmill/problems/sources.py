@@ -14,7 +14,8 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import user_path
 from shotmill.problems.codes import Code
-from shotmill.problems.css import Basis, CssNoise
+from shotmill.problems.css import CssNoise
+from shotmill.problems.css_code import Basis
 from shotmill.problems.labels import KNOWN, Value, standard_names
 from shotmill.problems.model import FourthCoordinate
 from shotmill.problems.noise import MAX_P, Noise
@@ -191,16 +192,20 @@ class Css(Source):
     p: OneOrMore[_Strength] = Field(description="The strengths of the noise.")
     noise: OneOrMore[CssNoise] = Field(default=("code_capacity",), description="The noise models.")
     rounds: OneOrMore[_Rounds] | None = Field(
-        default=None, description="Noisy rounds of measurement, for phenomenological noise."
+        default=None, description="Noisy rounds of measurement, for any noise but code_capacity."
     )
     basis: OneOrMore[Basis] = Field(default=("Z",), description="The memory's bases.")
 
     @model_validator(mode="after")
     def _rounds_suit_the_noise(self) -> Self:
-        if "phenomenological" in self.noise and not self.rounds:
-            raise ValueError("phenomenological noise needs rounds. The code's distance is usual.")
-        if "phenomenological" not in self.noise and set(self.rounds or ()) - {1}:
-            raise ValueError('code_capacity has one round. Add noise = "phenomenological".')
+        repeated = [noise for noise in self.noise if noise != "code_capacity"]
+        if repeated and not self.rounds:
+            raise ValueError(f"{repeated[0]} noise needs rounds. The code's distance is usual.")
+        if not repeated and set(self.rounds or ()) - {1}:
+            raise ValueError(
+                'code_capacity has one round. Add noise = "phenomenological", or "uniform" for a '
+                "syndrome circuit."
+            )
         return self
 
 
