@@ -67,8 +67,16 @@ def plain_values(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def form_schema(form: type) -> dict[str, Any]:
-    """The schema from which the UI draws a form for this class's parameters."""
-    return parameter_schema(form).model_dump_for_openapi()
+    """The schema from which the UI draws a form for this class's parameters.
+
+    Nested fields are given positions, the required ones first, since PostgreSQL reorders JSON keys.
+    """
+    schema = parameter_schema(form).model_dump_for_openapi()
+    for model in schema.get("definitions", {}).values():
+        fields = model.get("properties", {})
+        for position, name in enumerate(dict.fromkeys([*model.get("required", ()), *fields])):
+            fields[name]["position"] = position
+    return schema
 
 
 def send_events_and_logs(seconds: float) -> None:

@@ -98,8 +98,10 @@ def use_menu(page, lab, run, item, button):
 def test_from_the_form_to_the_artifacts_the_page_and_the_files(page, lab):
     open_form(page, lab, "mine.zarr")
     page.locator("input[name=name]").fill("My first run")
-    page.locator("input[value='100']").fill("20")
+    page.locator("input[value='100']").fill("5")
     photograph(page, lab, "form", full_page=True)
+    order = r"(?s)Max Errors.*Max Shots.*The codes\..*The strengths.*Postselect.*Decoders"
+    assert re.search(order, page.locator("body").inner_text())
     run = lab.ended(submit(page))
     assert (run["name"], run["state"]["message"]) == (
         "My first run",
