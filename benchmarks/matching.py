@@ -73,7 +73,7 @@ def main():
     parser.add_argument("--p", type=float, nargs="+", default=[0.001, 0.003, 0.005, 0.007])
     parser.add_argument("--shots", type=int, default=1_000_000, help="the most of one point")
     parser.add_argument("--work", type=float, default=2e5, help="shots × detectors × p of a point")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=20270102)
     parser.add_argument("--effort", choices=["normal", "high"], default="normal")
     parser.add_argument("--backend", choices=["auto", "cpu", "gpu"], default="auto")
     parser.add_argument("--jobs", type=int, default=loky.cpu_count(), help="points at a time")

@@ -7,7 +7,8 @@ OSD and cascades were drawn by release 0.2.1, and in float16 on an H100.
 import numpy as np
 import pytest
 
-from shotmill import Cascade, MinSum, Relay, SumProduct
+from shotmill import Auto, Cascade, Ensemble, Lookup, MinSum, Pairing, Relay, SumProduct, Window
+from shotmill.decoding.default import for_model
 from shotmill.decoding.devices import open_backend
 from shotmill.decoding.nesting import with_bp
 from shotmill.sampling.experiment import Experiment, Job
@@ -57,6 +58,18 @@ FROZEN = {
 BACKENDS = {"float16": ["gpu"], "float32": ["cpu", "gpu"], "float64": ["cpu"]}
 
 
+def in_precision(settings, precision):
+    return with_bp(settings, lambda bp: bp.model_copy(update={"precision": precision}))
+
+
+def counts_of(model, settings, backend):
+    found = Experiment(Job.of(model, settings, seed=7), open_backend(backend)).run(
+        np.array([0, 600])
+    )
+    counts = [found.counts[each].item() for each in ("errors", "unconverged", "iterations")]
+    return *counts, found.failed_shots.sum().item()
+
+
 @pytest.mark.parametrize(
     ("name", "precision", "backend"),
     [
@@ -66,8 +79,30 @@ BACKENDS = {"float16": ["gpu"], "float32": ["cpu", "gpu"], "float64": ["cpu"]}
     ],
 )
 def test_counts_are_as_they_were(name, precision, backend):
-    settings = with_bp(DECODERS[name], lambda bp: bp.model_copy(update={"precision": precision}))
-    job = Job.of(built_in("bb72", 0.007, rounds=2), settings, seed=7)
-    found = Experiment(job, open_backend(backend)).run(np.array([0, 600]))
-    counts = [found.counts[each].item() for each in ("errors", "unconverged", "iterations")]
-    assert (*counts, found.failed_shots.sum()) == FROZEN[name, precision]
+    settings = in_precision(DECODERS[name], precision)
+    found = counts_of(built_in("bb72", 0.007, rounds=2), settings, backend)
+    assert found == FROZEN[name, precision]
+
+
+BASIS = MinSum(max_iterations=8, detectors="basis", osd_order=2)
+LATER_STAGES = {  # each with the distance and the rounds of a surface code, and its counts
+    "lookup": (Lookup(), 3, 3, (27, 46, 0, 8206)),
+    "pairing": (Pairing(), 5, 3, (30, 0, 0, 10201)),
+    "ensemble": (Ensemble(members=3, steps=4), 5, 2, (11, 0, 25392, 2956)),
+    "sliding": (Window(width=4, step=2, decoder=BASIS), 3, 9, (61, 0, 3795, 21871)),
+    "parallel": (
+        Window(width=4, step=4, parallel=True, decoder=BASIS),
+        3,
+        11,
+        (66, 0, 4922, 22002),
+    ),
+    "default": (Auto(), 5, 2, (11, 0, 31670, 2956)),
+    "high": (Auto(effort="high"), 3, 3, (19, 0, 185799, 5089)),
+}
+
+
+@pytest.mark.parametrize("name", LATER_STAGES)
+def test_later_stages_count_as_they_did(name, backend):
+    settings, distance, rounds, frozen = LATER_STAGES[name]
+    model = built_in("surface", 0.008, distance=distance, rounds=rounds)
+    assert counts_of(model, in_precision(for_model(settings, model), "float32"), backend) == frozen

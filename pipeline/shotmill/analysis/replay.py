@@ -150,7 +150,7 @@ def _faults(model: Model, source: ShotSource, shots: NDArray[np.int64]) -> NDArr
 
 
 def _drawn(model: Model, tables: FaultTables, shots: NDArray[np.int64]) -> NDArray[np.bool_]:
-    faults, uncertain = np.tile(model.likely, (len(shots), 1)), np.flatnonzero(model.doubt)
+    faults, uncertain = np.tile(model.likely, (len(shots), 1)), np.flatnonzero(model.folded_priors)
     for row, shot in zip(faults, shots.tolist(), strict=True):
         np.logical_xor.at(row, uncertain[hit_faults(tables, shot)], True)
     return faults

@@ -98,7 +98,7 @@ class DevicePlugin(WorkerPlugin):
             before, experiment.seconds = experiment.seconds, experiment.seconds + seconds
             if before < due <= experiment.seconds:
                 with self.alone():
-                    experiment.tune()
+                    experiment.choose_shapes()
 
     def _stream(self) -> AbstractContextManager[Any]:
         return self._streams.borrow() if self._streams else nullcontext()

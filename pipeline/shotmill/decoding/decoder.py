@@ -313,10 +313,12 @@ class Decoder:
         xp, cap, (shown, columns) = self._device.xp, MESSAGE_CAP["float32"], self._columns
         posteriors = xp.empty((len(of_variables), shown.num_faults), of_variables.dtype)
         if priors is None:
-            posteriors[:] = xp.asarray(np.maximum(logit(shown.doubt), -cap))
+            posteriors[:] = xp.asarray(np.maximum(logit(shown.folded_priors), -cap))
             likely = xp.asarray(shown.likely)
         else:
-            posteriors[:] = log_odds(Merger(columns, shown.num_faults, self._device)(priors.doubt))
+            posteriors[:] = log_odds(
+                Merger(columns, shown.num_faults, self._device)(priors.folded_priors)
+            )
             likely = bits.unpack(self._to_columns(priors.likely), shown.num_faults)
         variables = columns[self._recipe.views.faults(self._view or "all")]
         posteriors[:, xp.asarray(variables)] = of_variables

@@ -33,6 +33,7 @@ from shotmill.problems.model import Model
 
 _ONE_FAULT_DISTANCE, _TWO_FAULT_DISTANCE = 3, 5  # the least that correct so many faults
 _LOW_DISTANCE = 7
+_CLOSE_GAP = 8.0  # Only a shot with so light a rival is worth the largest ensemble.
 _LONG_LEGS: dict[str, Any] = {"first_iterations": 40, "leg_iterations": 40}
 
 
@@ -120,7 +121,11 @@ def _ensembles(views: Views, effort: Effort) -> list[Ensemble]:
     thorough = Relay(first_iterations=30, legs=5, leg_iterations=30, osd_order=osd_order)
     damped = thorough.model_copy(update={"legs": 3, "scale": 0.85})
     if effort == "high":
-        large = [_ensemble(4, 4, 0.3, thorough, patience=150), _ensemble(32, 8, 0.35, damped)]
+        large = [
+            _ensemble(4, 4, 0.3, thorough, patience=150),
+            _ensemble(8, 8, 0.3, damped).model_copy(update={"min_confidence": _CLOSE_GAP}),
+            _ensemble(32, 8, 0.35, damped),
+        ]
         if views.distance <= _LOW_DISTANCE:
             return large
         return [_ensemble(1, 4, 0.15, brief, patience=views.distance, repulsion=1.5), *large]

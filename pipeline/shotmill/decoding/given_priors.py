@@ -36,7 +36,7 @@ _TAKES_PRIORS = Bp | Ensemble | Table | Lookup
 def with_every_fault(model: Model) -> Model:
     """The same columns, with none impossible and none likelier than not. A decoder of this model
     has a place for any shot's priors."""
-    priors = np.where(model.doubt > 0, model.doubt, _STAND_IN_PRIOR)
+    priors = np.where(model.folded_priors > 0, model.folded_priors, _STAND_IN_PRIOR)
     return replace(model, priors=priors, sampled_circuit=None)
 
 
@@ -92,7 +92,7 @@ class GivenPriors:
 
     Attributes:
         likely: Words, with a bit for each fault that is likelier than not.
-        doubt: float64. The probability that each fault goes against `likely`.
+        folded_priors: float64. As `Model.folded_priors`.
     """
 
     def __init__(self, priors: Array, first_shot: int) -> None:
@@ -104,7 +104,7 @@ class GivenPriors:
                 "probability from 0 to 1"
             )
         priors = priors.astype(np.float64, copy=False)
-        self.likely, self.doubt = bits.pack(priors > 0.5), xp.minimum(priors, 1 - priors)
+        self.likely, self.folded_priors = bits.pack(priors > 0.5), xp.minimum(priors, 1 - priors)
 
 
 class LikelyFaults:
@@ -114,7 +114,7 @@ class LikelyFaults:
         self._fired, self._flipped = (BitMap(m, backend) for m in (model.checks, model.observables))
 
     def decode(self, chain: Chain, events: Array, priors: GivenPriors) -> Answers:
-        answers = chain.decode(events ^ self._fired(priors.likely), priors.doubt)
+        answers = chain.decode(events ^ self._fired(priors.likely), priors.folded_priors)
         answers.observables[...] ^= self._flipped(priors.likely)
         if answers.corrections.size:
             answers.corrections[...] ^= priors.likely

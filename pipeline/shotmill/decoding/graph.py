@@ -55,11 +55,13 @@ class Graph:
     def of(cls, model: Model, detectors: NDArray[np.int64] | None = None) -> Graph:
         """`detectors` says which of a whole shot's detectors the model has, if it has not all."""
         degrees = np.diff(model.checks.indptr)
-        faults = np.flatnonzero((model.doubt > 0) & (degrees > 0))
+        faults = np.flatnonzero((model.folded_priors > 0) & (degrees > 0))
         faults = faults[np.argsort(-degrees[faults], kind="stable")]
         checks, used = without_empty_rows(model.checks[:, faults].sorted_indices())
         used = used if detectors is None else detectors[used]
-        return cls(checks, model.observables[:, faults], logit(model.doubt[faults]), faults, used)
+        return cls(
+            checks, model.observables[:, faults], logit(model.folded_priors[faults]), faults, used
+        )
 
     @property
     def num_checks(self) -> int:

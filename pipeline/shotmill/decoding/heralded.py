@@ -87,11 +87,14 @@ class HeraldedChain:
     def begin(self, events: Array) -> PartlyDecoded:
         priors = self._backend.xp.empty((len(events), self._num_faults), np.float64)
         self._backend.for_rows("herald_priors", len(events), self._causes, events, priors)
-        begun = self._chain.begin(events ^ self._fired(events), priors)
-        return begun._replace(heralds=events.copy())
+        started = self._chain.begin(events ^ self._fired(events), priors)
+        return started._replace(heralds=events.copy())
 
-    def finish(self, begun: Sequence[PartlyDecoded]) -> Answers:
-        answers, events = self._chain.finish(begun), bits.joined([each.heralds for each in begun])
+    def finish(self, started: Sequence[PartlyDecoded]) -> Answers:
+        answers, events = (
+            self._chain.finish(started),
+            bits.joined([each.heralds for each in started]),
+        )
         answers.observables[...] ^= self._flipped(events)
         if self._to_faults:
             return answers._replace(corrections=self._to_faults(answers.corrections, events))

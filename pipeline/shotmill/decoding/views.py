@@ -49,7 +49,7 @@ class Views:
     def __init__(self, model: Model, window: WindowFacts | None = None) -> None:
         self.window = window
         self.likely = model.likely
-        self.model = replace(model, priors=model.doubt) if self.likely.any() else model
+        self.model = replace(model, priors=model.folded_priors) if self.likely.any() else model
         self._graphs: dict[View, Graph] = {}
         self._variables: dict[View, NDArray[np.int64]] = {}
         self._faults: dict[View, NDArray[np.int64]] = {}

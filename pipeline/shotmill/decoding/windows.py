@@ -88,11 +88,11 @@ class Windows:
         kinds: dict[tuple[object, ...], int] = {}
         found = cls([], [], cutter.order)
         for span in spans_of(settings, layers):
-            begun, top, bottom = cutter.reach(span)
-            key = span.counted_from(begun), *cutter.hashes[begun:bottom]
+            earliest, top, bottom = cutter.reach(span)
+            key = span.counted_from(earliest), *cutter.hashes[earliest:bottom]
             if kinds.setdefault(key, len(kinds)) == len(found.kinds):
                 found.kinds.append(cutter.kind(span))
-            found.places.append(Place(span.turn, kinds[key], bounds[top], cutter.starts[begun]))
+            found.places.append(Place(span.turn, kinds[key], bounds[top], cutter.starts[earliest]))
         return found
 
 
@@ -143,10 +143,10 @@ class _Cutter:
         return max(0, top - 1), top, bottom
 
     def kind(self, span: Span) -> WindowKind:
-        begun, *seen = self.reach(span)
-        faults = self.order[self.starts[begun] : self.starts[seen[1]]]
+        earliest, *seen = self.reach(span)
+        faults = self.order[self.starts[earliest] : self.starts[seen[1]]]
         top, bottom, start, stop = self._bounds[[*seen, span.first, span.end]]
-        begun_before, reaching = self._bounds[[span.commits_before, span.commits_from]]
+        commits_before, commits_from = self._bounds[[span.commits_before, span.commits_from]]
         entries = self._model.checks[:, faults].tocoo()
         rows, columns = entries.row.astype(np.int64), entries.col
         carry = self._committed_detectors(span.carry_first, span.carry_end)
@@ -164,7 +164,7 @@ class _Cutter:
             is_own &= ((firsts if span.is_open_after else lasts) < stop) & (lasts >= 0)
             is_seen &= ~in_view | (is_own[columns] & (rows >= start) & (rows < stop))
             is_cut |= is_own & ((firsts < start) | (lasts >= stop))
-            committed[view] = is_own & (firsts < begun_before) & (lasts >= reaching)
+            committed[view] = is_own & (firsts < commits_before) & (lasts >= commits_from)
             flips = self._flips[view][:, faults]
             classes ^= column_keys(flips) * is_own
             flipped, by = flips.nonzero()

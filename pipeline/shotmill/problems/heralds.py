@@ -147,7 +147,7 @@ def _split(model: Model, detectors: Indices) -> Heralds:
         np.append(np.arange(len(faults)), changes),
         (model.num_faults, len(faults)),
     )
-    chances = model.doubt[faults]
+    chances = model.folded_priors[faults]
     chances[changes] = (own / (own + model.priors[assumed[faults]]))[changes]
 
     symptoms = product(sparse.vstack([model.checks, model.observables], "csc"), cause_faults)

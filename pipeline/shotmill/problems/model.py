@@ -201,8 +201,8 @@ class Model:
         return self.priors > 0.5
 
     @property
-    def doubt(self) -> NDArray[np.float64]:
-        """The probability that each fault goes against `likely`."""
+    def folded_priors(self) -> NDArray[np.float64]:
+        """Each prior or its complement, whichever is at most a half."""
         return np.minimum(self.priors, 1 - self.priors)
 
     @property

@@ -66,7 +66,7 @@ class Experiment:
         self.num_edges = job.recipe.model.checks.nnz
         self.seconds = 0.0  # for its user to keep: how long it has run
 
-    def tune(self) -> None:
+    def choose_shapes(self) -> None:
         """Try launch shapes, and go on with the quickest. The counts stay the same."""
         if self._recipe.choose_shapes(self._backend):
             self._build()
@@ -81,17 +81,17 @@ class Experiment:
         backend, first = self._backend, int(bounds[0])
         tally = Tally(bounds, self._recipe.settings, self._recipe.model.num_observables, backend)
         failed_shots = np.empty(0, np.int64)
-        for shots, begun, truth, kept in self._begin(first, int(bounds[-1])):
+        for shots, started, truth, kept in self._begin(first, int(bounds[-1])):
             within = backend.xp.asarray(np.clip(bounds - shots.start, 0, len(shots)))
             if kept is not None:
                 within = backend.xp.searchsorted(kept, within)
-            outcomes = Outcomes.of(self._chain.finish(begun), truth)
+            outcomes = Outcomes.of(self._chain.finish(started), truth)
             tally.add(outcomes, within)
             if room := FAILED_SHOTS_KEPT - len(failed_shots):
                 rows = backend.xp.flatnonzero(outcomes.failed)[:room]
                 found = backend.to_host(rows if kept is None else kept[rows])
                 failed_shots = np.append(failed_shots, shots.start + found)
-            del begun, truth, kept, outcomes  # the next shots reuse their memory
+            del started, truth, kept, outcomes  # the next shots reuse their memory
         return BlockCounts(tally.counts(), failed_shots)
 
     def _begin(
@@ -100,7 +100,7 @@ class Experiment:
         """Runs of shots that have been through the first stage, as long as memory allows; their
         true observables; and, with postselection, which of the run's shots were kept."""
         backend, start = self._backend, first
-        begun, truths, kept = [], [], []
+        started, truths, kept = [], [], []
         for part in slices(last - first, self._chain.shot_bytes, backend):
             at, stop = first + part.start, first + part.stop
             events, truth = split_row(self._sample(at, stop - at), self._recipe.model.num_detectors)
@@ -108,10 +108,10 @@ class Experiment:
                 rows = backend.xp.flatnonzero(~(events & self._postselected).any(axis=1))
                 events, truth = events[rows], truth[rows]
                 kept.append(rows + (at - start))
-            begun.append(self._chain.begin(events))
+            started.append(self._chain.begin(events))
             truths.append(truth.copy())
             del events, truth
-            held = sum(each.nbytes for each in (*begun, *truths, *kept))
+            held = sum(each.nbytes for each in (*started, *truths, *kept))
             if stop == last or held > backend.workspace_bytes * _HELD_SHARE:
-                yield range(start, stop), begun, joined(truths), joined(kept) if kept else None
-                start, begun, truths, kept = stop, [], [], []
+                yield range(start, stop), started, joined(truths), joined(kept) if kept else None
+                start, started, truths, kept = stop, [], [], []

@@ -53,9 +53,9 @@ class FaultTables(NamedTuple):
         symptoms = _row_bits(model)
         blank = parity(symptoms, model.likely)
 
-        uncertain = np.flatnonzero(model.doubt)
-        symptoms, doubt = symptoms[:, uncertain], model.doubt[uncertain]
-        rates = np.cumsum(-np.log1p(np.maximum(-2 * doubt, _LEAST_BIAS - 1)) / 2)
+        uncertain = np.flatnonzero(model.folded_priors)
+        symptoms, chances = symptoms[:, uncertain], model.folded_priors[uncertain]
+        rates = np.cumsum(-np.log1p(np.maximum(-2 * chances, _LEAST_BIAS - 1)) / 2)
         mean = rates[-1] if len(rates) else 0.0
         spread = 10 * np.sqrt(mean) + 20 if mean else 0  # leaves out less than 2^-64
         hits = np.arange(int(max(0, mean - spread)), int(mean + spread) + 1)
