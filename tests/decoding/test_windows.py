@@ -59,6 +59,14 @@ def test_the_layers_of_a_memory_are_its_rounds(code, options):
     assert sizes.tolist() == [at_ends, *[each_round] * 5, at_ends]
 
 
+def test_detectors_that_never_fire_make_no_layers_of_their_own():
+    model = built_in("surface", 0.001, distance=3, rounds=60)
+    padded = sparse.vstack([sparse.csc_array((500, model.num_faults)), model.checks])
+    views = Views(Model.from_matrices(padded, model.priors, model.observables))
+    assert np.diff(views.layers).tolist() == [504, *[8] * 59, 4]
+    assert views.distance == 3
+
+
 class PlainLoop:
     """Windows of a repetition code, one at a time on dense matrices. The priors differ, so that no
     two solutions weigh the same."""

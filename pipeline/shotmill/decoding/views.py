@@ -23,6 +23,7 @@ View = Literal["all", "basis", "other"]
 OPPOSITE: dict[View, View] = {"basis": "other", "other": "basis"}
 HIGH_DISTANCE = 12
 _SAMPLE_LAYERS = 24
+_END_LAYERS = 3  # So many at each end of a memory may differ from the rest.
 
 
 class WindowFacts(NamedTuple):
@@ -137,9 +138,13 @@ class Views:
 
     @property
     def sample(self) -> Views:
-        """Of a long model, the faults that lie within some layers in its middle. Rules that only
-        choose among decoders look at these, which is far quicker. A short model is its own."""
-        return self._middle if len(self.layers) > 2 * _SAMPLE_LAYERS else self
+        """Of a long model whose layers are alike, the faults within some in its middle. Rules that
+        only choose among decoders look at these, which is far quicker. Any other is its own."""
+        sizes = np.diff(self.layers)
+        is_regular = (
+            len(sizes) > 2 * _SAMPLE_LAYERS and np.ptp(sizes[_END_LAYERS:-_END_LAYERS]) == 0
+        )
+        return self._middle if is_regular else self
 
     @cached_property
     def _middle(self) -> Views:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shotmill.bit_matrices import BitMatrix
+from shotmill.problems.parts import without_empty_rows
 
 Indices = NDArray[np.int64]
 
@@ -28,8 +29,14 @@ def layer_bounds(checks: BitMatrix) -> Indices:
     """Where each layer of detectors begins, and then where the last one ends.
 
     The *layers* are the shortest runs of detectors, in the model's order, such that a fault fires
-    only detectors of two neighbouring layers. In a memory circuit they are its rounds.
+    only detectors of two neighbouring layers. In a memory circuit they are its rounds. A detector
+    that no fault fires goes with the one before it.
     """
+    fired, rows = without_empty_rows(checks)
+    return np.unique([0, *rows[_bounds(fired)[1:-1]], checks.shape[0]])
+
+
+def _bounds(checks: BitMatrix) -> Indices:
     count, used = checks.shape[0], np.flatnonzero(np.diff(checks.indptr))
     if count < 2:
         return np.unique([0, count])
