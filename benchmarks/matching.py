@@ -69,10 +69,10 @@ def measure(point, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--distances", type=int, nargs="+", default=[3, 5, 7, 9, 11, 13, 17, 21])
+    parser.add_argument("--distances", type=int, nargs="+", default=[3, 5, 7, 11, 15, 21])
     parser.add_argument("--p", type=float, nargs="+", default=[0.001, 0.003, 0.005, 0.007])
     parser.add_argument("--shots", type=int, default=1_000_000, help="the most of one point")
-    parser.add_argument("--work", type=float, default=2e5, help="shots × detectors × p of a point")
+    parser.add_argument("--work", type=float, default=1e5, help="shots × detectors × p of a point")
     parser.add_argument("--seed", type=int, default=20270102)
     parser.add_argument("--effort", choices=["normal", "high"], default="normal")
     parser.add_argument("--backend", choices=["auto", "cpu", "gpu"], default="auto")

@@ -53,7 +53,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path, help="a CSV of file, errors and shots, by the circuits")
     parser.add_argument("--effort", nargs="+", default=["normal", "high"])
-    parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--seconds", type=float, default=2.5)
     parser.add_argument("--errors", type=int, default=3000)
     parser.add_argument("--seed", type=int, default=20270102)
     arguments = parser.parse_args()
