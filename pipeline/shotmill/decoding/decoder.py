@@ -201,6 +201,9 @@ class Decoder:
         """On a GPU, try launch shapes for some seconds, and keep the quickest on disk.
 
         Every later decoder of a model with the same edges uses it. No answer changes.
+
+        Example:
+            >>> Decoder(Model.from_matrices([[1, 1, 0], [0, 1, 1]], 0.1), Relay()).tune()
         """
         if self._recipe.choose_shapes(self._device):
             self._chains.clear()

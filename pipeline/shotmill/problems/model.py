@@ -67,7 +67,12 @@ class Model:
 
     @classmethod
     def from_circuit(cls, circuit: stim.Circuit | FilePath) -> Model:
-        """The model of a noisy Stim circuit, or of a `.stim` file. Faults are as in `from_dem`."""
+        """The model of a noisy Stim circuit, or of a `.stim` file. Faults are as in `from_dem`.
+
+        Example:
+            >>> Model.from_circuit(stim.Circuit("X_ERROR(0.1) 0\\nM 0\\nDETECTOR rec[-1]"))
+            Model(detectors=1, faults=1, observables=0)
+        """
         if not isinstance(circuit, stim.Circuit):
             with located(circuit):
                 return cls.from_circuit(read_circuit(circuit))
@@ -83,6 +88,11 @@ class Model:
 
         Parts split by `^` are joined, a repeated target cancels, and faults with the same
         detectors and observables become one. Faults are sorted, so line order does not matter.
+
+        Example:
+            >>> Model.from_dem(stim.DetectorErrorModel("error(0.1) D0 D1 ^ D1 L0")).checks.toarray()
+            array([[1],
+                   [0]], dtype=uint8)
         """
         if not isinstance(dem, stim.DetectorErrorModel):
             with located(dem):
@@ -101,6 +111,10 @@ class Model:
             checks: Dense or sparse zeros and ones, (detectors, faults).
             priors: A probability for each fault, or one for all.
             observables: Dense or sparse zeros and ones, (observables, faults).
+
+        Example:
+            >>> Model.from_matrices([[1, 1, 0], [0, 1, 1]], 0.1, observables=[[1, 0, 0]])
+            Model(detectors=2, faults=3, observables=1)
         """
         checks = as_bit_matrix(checks, "checks")
         faults = checks.shape[1]
@@ -128,6 +142,10 @@ class Model:
         Args:
             detectors: Their indices. Or, as in sinter, "fourth_coordinate" for those whose fourth
                 coordinate is not zero.
+
+        Example:
+            >>> Model.from_matrices([[1, 1, 0], [0, 1, 1]], 0.1).postselect([1]).postselected
+            array([1])
         """
         if isinstance(detectors, str) and detectors == "fourth_coordinate":
             detectors = self._with_fourth_coordinate()
@@ -151,6 +169,11 @@ class Model:
         Args:
             dem: By default, the model's own DEM, or its circuit's with no fault split by `^`. It
                 may be any other DEM of the same faults, such as the circuit's decomposed one.
+
+        Example:
+            >>> model = Model.from_dem(stim.DetectorErrorModel("error(0.1) D1\\nerror(0.1) D0"))
+            >>> model.error_lines().faults.tolist()
+            [1, 0]
         """
         from shotmill.problems.error_lines import ErrorLines  # imports Numba
 
