@@ -37,6 +37,8 @@ from .decoding.settings import Sinter as Sinter
 from .decoding.settings import SumProduct as SumProduct
 from .decoding.settings import Table as Table
 from .decoding.settings import Window as Window
+from .distance.search import DistanceBound as DistanceBound
+from .distance.search import find_distance as find_distance
 from .errors import ShotmillError as ShotmillError
 from .formats.matrix_files import read_matrix as read_matrix
 from .problems.codes import bicycle_circuit as bicycle_circuit

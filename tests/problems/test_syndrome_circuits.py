@@ -134,9 +134,8 @@ def test_bb72_from_matrices_makes_at_most_twice_the_built_ins_errors(noise, p):
 def test_a_code_always_gets_the_same_circuit():
     """Stored points' identities depend on it. Steane's code goes through the whole search."""
     circuits = (css_circuit(*code, 0, noise="uniform") for code in ((HAMMING, HAMMING), bb72()))
-    assert (
-        hashlib.sha256("".join(map(str, circuits)).encode()).hexdigest()[:16] == "866772206100aa6f"
-    )
+    digest = hashlib.sha256("".join(map(str, circuits)).encode()).hexdigest()
+    assert digest.startswith("e0224f1294322b50")
 
 
 @pytest.mark.parametrize(

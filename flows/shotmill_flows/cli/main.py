@@ -12,6 +12,7 @@ from shotmill.errors import ShotmillError
 from shotmill_flows.cli import bench as bench_cli
 from shotmill_flows.cli import drop as drop_cli
 from shotmill_flows.cli import export as export_cli
+from shotmill_flows.cli import inspect as inspect_cli
 from shotmill_flows.cli import repair as repair_cli
 from shotmill_flows.cli import results as results_cli
 from shotmill_flows.cli import service as service_cli
@@ -29,6 +30,7 @@ from shotmill_flows.terminal import PlainConsole, printable_lines
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(bench_cli.app, name="bench")
+app.add_typer(inspect_cli.app)
 app.add_typer(results_cli.app)
 app.add_typer(export_cli.app)
 app.add_typer(drop_cli.app)

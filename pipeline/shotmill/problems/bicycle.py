@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from shotmill.bit_matrices import BitMatrix, check_limit, from_entries
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.circuit_text import circuit_of, detector, gate, observable
-from shotmill.problems.css_code import MAX_QUBITS, logical_operators
+from shotmill.problems.css_code import MAX_QUBITS, CssCode, logical_operators
 from shotmill.problems.polynomials import Polynomial, parse_polynomial
 
 Order = tuple[int | None, ...]  # the neighbour that an ancilla meets in each step, if any
@@ -56,6 +56,9 @@ class BicycleCode:
         qubits = self.neighbours(basis)
         size, weight = qubits.shape
         return from_entries(np.arange(size).repeat(weight), qubits.ravel(), (size, 2 * size))
+
+    def css_code(self) -> CssCode:
+        return CssCode({"X": self.check_matrix("X"), "Z": self.check_matrix("Z")})
 
     def memory(self, basis: str, rounds: int, p: float) -> stim.Circuit:
         """A memory experiment with noise `p` on every operation but the final readout."""

@@ -51,6 +51,14 @@ def code_distance(code: Code, distance: int | None) -> int:
     return distance
 
 
+def code_size(code: Code, distance: int) -> tuple[int, int]:
+    """n and k: how many data qubits the code has, and how many logical ones."""
+    if code in BICYCLE_CODES:
+        return BICYCLE_CODES[code].code.css_code().size
+    qubits = {"surface": distance**2, "color": (3 * distance**2 + 1) // 4, "repetition": distance}
+    return qubits[code], 1
+
+
 def memory_circuit(
     code: Code,
     p: float,

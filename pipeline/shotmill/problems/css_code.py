@@ -51,6 +51,10 @@ class CssCode:
         rows = (eliminate(rows_as_integers(matrix)) for matrix in self.checks.values())
         return self.n - sum(bool(rest) for each in rows for rest, _ in each)
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.n, self.k
+
     @cached_property
     def fingerprint(self) -> str:
         rows = [list(row_supports(matrix)) for matrix in self.checks.values()]

@@ -15,16 +15,20 @@ from shotmill.problems.draws import State
 from shotmill.problems.keys import row_keys
 from shotmill.problems.light_logicals import Found, Indices, light_logicals, trial_work
 
-_TRIALS, _WORK = 400, 200_000_000  # the most for one search
-_SEARCHES_TO_PASS = 8  # A pass ends the choice of a schedule, so it is tested for longer.
+_TRIALS, _WORK = 300, 100_000_000  # the most for one search
+_SEARCHES_OF_CODE = 3
 _BLAME_ALONE = 16  # for each unit of distance that a hook loses with no other hook's help
-_BLAME_TOGETHER = 4  # for being in one of the lightest errors
+_BLAME_TOGETHER = 32  # for being in one of the lightest errors, and a quarter for each fault more
 
 
 class Verdict(NamedTuple):
     loss: int  # of distance
     lightest_errors: int  # how many logical errors of the least weight were found, if there is loss
     blame: Indices  # for each hook
+
+    def joined(self, other: "Verdict") -> "Verdict":
+        """The verdict of two searches of the same hooks."""
+        return Verdict(*max(self[:2], other[:2]), np.maximum(self.blame, other.blame))
 
 
 class HookJudge:
@@ -34,29 +38,30 @@ class HookJudge:
         other = OTHER_BASIS[basis]
         self._matrices = code.checks[other], code.logicals(other)
         self._qubits, self._state, self._drawn = code.n, state, 0
-        self._distance = code.n + 1
-        self._distance = int(self._search(*self._matrices, np.arange(code.n)).lightest.min())
+        self.work, self._distance = 0, code.n + 1
+        for _ in range(_SEARCHES_OF_CODE):
+            self._distance = int(self._search(*self._matrices, np.arange(code.n)).lightest.min())
 
     def __call__(self, hooks: BitMatrix) -> Verdict:
-        """`hooks` has a column for each, of the qubits that it reaches."""
+        """`hooks` has a column of qubits for each. Every call searches anew."""
         checks, logicals = (sparse.hstack([m, product(m, hooks)], "csc") for m in self._matrices)
         columns = self._qubits + np.arange(hooks.shape[1])
         alone = self._search(checks, logicals, columns)
-        for _ in range(_SEARCHES_TO_PASS):
-            together = self._search(checks, logicals, columns, with_hooks=True)
-            if (counts := np.maximum(alone.counts, together.counts)).any():
-                break
-        else:
+        together = self._search(checks, logicals, columns, with_hooks=True)
+        if not (counts := np.maximum(alone.counts, together.counts)).any():
             return Verdict(0, 0, np.zeros(len(columns), np.int64))
         least = int(np.flatnonzero(counts)[0])
         blame = _BLAME_ALONE * (self._distance - alone.lightest[columns])
-        blame += _BLAME_TOGETHER * (together.lightest[columns] == least)
+        weights = together.lightest[columns]
+        blame += (_BLAME_TOGETHER >> 2 * (weights - least).clip(0, 8)) * (weights < self._distance)
         return Verdict(self._distance - least, int(counts[least]), blame)
 
     def _search(
         self, checks: BitMatrix, logicals: BitMatrix, firsts: Indices, *, with_hooks: bool = False
     ) -> Found:
-        trials = min(_TRIALS, _WORK // trial_work(*checks.shape), 20 * len(firsts))
+        work = trial_work(*checks.shape)
+        trials = min(_TRIALS, _WORK // work, 5 * len(firsts))
+        self.work += trials * work
         shuffled = firsts[np.argsort(row_keys(self._drawn + np.arange(len(firsts))))]
         self._drawn += len(firsts)
         usable = checks.shape[1] if with_hooks else self._qubits

@@ -19,6 +19,7 @@ from shotmill.problems.keys import Keys, column_keys, row_keys
 
 Indices = NDArray[np.int64]
 
+_PAIRED = 200  # how many spare columns are also tried with each other one (Lee and Brickell)
 _STEP = 256  # how much later a column comes for each link between it and the first
 
 
@@ -45,7 +46,8 @@ class _Graph(NamedTuple):
 
 def trial_work(checks: int, columns: int) -> int:
     """About how many nanoseconds a trial takes."""
-    return checks**2 * (2 + checks // 200) + 150 * columns
+    pairs = columns * min(columns, _PAIRED)
+    return checks**2 * (2 + checks // 200) + 150 * columns + pairs * (1 + checks // 64)
 
 
 def light_logicals(
@@ -66,42 +68,86 @@ def light_logicals(
 
 @njit(cache=True)
 def _search(graph: _Graph, firsts: Indices, usable: int, found: Found, state: State) -> None:
-    checks, seen = len(graph.check_starts) - 1, {np.uint64(0)}
-    words = checks // 64 + 1
-    pivots, members = np.zeros(checks, np.int64), np.zeros(checks + 1, np.int64)
+    """Each spare column makes a set with some pivots, and so does each pair of the first spares."""
+    seen, members = {np.uint64(0)}, np.zeros(len(found.counts), np.int64)
     for first in firsts:
-        # Row i of `images` is what check i reduces to, and then the logicals that this flips. Its
-        # bits stand for checks while they are `free`, and afterwards for those checks' pivots.
-        images, free = np.zeros((checks, words + 1), np.uint64), ~np.zeros(words, np.uint64)
+        order = _order(graph, first, usable, _STEP << 2 * draw(state, 2), state)
+        pivots, spares, sums = _reduce(graph, order)
+        for one in range(len(spares)):
+            for other in range(min(one, _PAIRED) + 1):  # The first row of `sums` is empty.
+                if sums[one + 1, -1] == sums[other, -1]:
+                    continue
+                weight = 1 + (other > 0)
+                for word in range(sums.shape[1] - 1):
+                    weight += _ones(sums[one + 1, word] ^ sums[other, word])
+                if weight < len(members):
+                    members[0], members[weight - 1] = spares[other - 1], spares[one]
+                    _list_pivots(sums[one + 1], sums[other], pivots, members[int(other > 0) :])
+                    _record(members[:weight], graph.keys, found, seen)
+
+
+@register_jitable
+def _reduce(graph: _Graph, order: Indices) -> tuple[Indices, Indices, Keys]:
+    """Gauss-Jordan elimination. It returns each check's pivot, and the *spares*, which are the
+    columns that depend on earlier ones. Row i + 1 of the last array has a bit for each pivot that
+    spare i depends on, and then the logical operators that they flip together."""
+    checks = len(graph.check_starts) - 1
+    words = checks // 64 + 1
+    # Row i is what check i reduces to, in that same form. A bit that is `free` stands for a check.
+    images, free = np.zeros((checks, words + 1), np.uint64), ~np.zeros(words, np.uint64)
+    for check in range(checks):
+        images[check, check // 64] = np.uint64(1) << np.uint64(check % 64)
+    pivots, spares, count = np.zeros(checks, np.int64), np.zeros_like(order), 0
+    sums = np.zeros((len(order) + 1, words + 1), np.uint64)
+    for column in order:
+        image = sums[count + 1]
+        image[:words], image[words] = 0, graph.flips[column]
+        for entry in range(graph.starts[column], graph.starts[column + 1]):
+            _add(image, images[graph.checks[entry]])
+        pivot = _first_free(image, free)
+        if pivot < 0:
+            spares[count] = column
+            count += 1
+            continue
+        word, bit = pivot // 64, np.uint64(1) << np.uint64(pivot % 64)
+        pivots[pivot] = column
+        free[word] ^= bit
+        image[word] ^= bit
         for check in range(checks):
-            images[check, check // 64] = np.uint64(1) << np.uint64(check % 64)
-        image = np.zeros(words + 1, np.uint64)
-        for column in _order(graph, first, usable, _STEP << 2 * draw(state, 2), state):
-            image[:words], image[words] = 0, graph.flips[column]
-            for entry in range(graph.starts[column], graph.starts[column + 1]):
-                _add(image, images[graph.checks[entry]])
-            pivot = _first_free(image, free)
-            if pivot >= 0:
-                word, bit = pivot // 64, np.uint64(1) << np.uint64(pivot % 64)
-                pivots[pivot] = column
-                free[word] ^= bit
-                image[word] ^= bit
-                for check in range(checks):
-                    if images[check, word] & bit:
-                        _add(images[check], image)
-            elif image[words]:
-                members[0], weight, key = column, 1, graph.keys[column]
-                for word in range(words):
-                    while image[word] and weight < len(found.counts):
-                        members[weight] = pivots[64 * word + np.int64(trailing_zeros(image[word]))]
-                        key ^= graph.keys[members[weight]]
-                        image[word] &= image[word] - np.uint64(1)
-                        weight += 1
-                if weight < len(found.counts) and key not in seen:
-                    seen.add(key)
-                    found.counts[weight] += 1
-                    for member in members[:weight]:
-                        found.lightest[member] = min(found.lightest[member], weight)
+            if images[check, word] & bit:
+                _add(images[check], image)
+    return pivots, spares[:count], sums
+
+
+@register_jitable(forceinline=True, _nrt=False)
+def _list_pivots(one: Keys, other: Keys, pivots: Indices, members: Indices) -> None:
+    count = 0
+    for word in range(len(one) - 1):
+        bits = one[word] ^ other[word]
+        while bits:
+            members[count] = pivots[64 * word + int(trailing_zeros(bits))]
+            bits &= bits - np.uint64(1)
+            count += 1
+
+
+@register_jitable
+def _record(members: Indices, keys: Keys, found: Found, seen: set[np.uint64]) -> None:
+    key = np.uint64(0)
+    for member in members:
+        key ^= keys[member]
+        found.lightest[member] = min(found.lightest[member], len(members))
+    found.counts[len(members)] += key not in seen
+    seen.add(key)
+
+
+@register_jitable(forceinline=True, _nrt=False)
+def _ones(word: np.uint64) -> int:
+    """LLVM turns this into one instruction."""
+    count = 0
+    while word:
+        word &= word - np.uint64(1)
+        count += 1
+    return count
 
 
 @register_jitable

@@ -10,10 +10,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from shotmill.errors import ShotmillError, located
+from shotmill.problems.bicycle import BicycleCode
 from shotmill.problems.circuit_text import read_circuit
-from shotmill.problems.codes import BICYCLE_CODES, Code, bicycle_circuit, memory_circuit
+from shotmill.problems.codes import BICYCLE_CODES, Code, bicycle_circuit, code_size, memory_circuit
 from shotmill.problems.css import CssNoise, css_circuit
-from shotmill.problems.css_code import Basis
+from shotmill.problems.css_code import Basis, CssCode
 from shotmill.problems.labels import KNOWN, Value, name_labels, standard_names
 from shotmill.problems.model import FourthCoordinate, Model
 from shotmill.problems.noise import Noise, add_noise
@@ -58,6 +59,18 @@ class _Problem(Strict):
                 model = model.postselect(self.postselect)
             return model.with_basis(self.basis_detectors) if self.basis_detectors else model
 
+    def css_code(self) -> CssCode | None:
+        """The code's check matrices, if the problem is made from them."""
+        return None
+
+    def code_size(self) -> tuple[int, int] | None:
+        """n and k, if the problem is a memory of a known code."""
+        return code.size if (code := self.css_code()) else None
+
+    def known_distance(self) -> int | None:
+        """The distance that a built-in code has by its construction."""
+        return None
+
     def _settings(self) -> dict[str, Any]:
         """The fields that are also labels."""
         return self.model_dump(include=set(KNOWN), exclude_none=True)
@@ -80,6 +93,15 @@ class BuiltInProblem(_Problem):
     rounds: int
     basis: Basis
 
+    def css_code(self) -> CssCode | None:
+        return BICYCLE_CODES[self.code].code.css_code() if self.code in BICYCLE_CODES else None
+
+    def code_size(self) -> tuple[int, int]:
+        return code_size(self.code, self.distance)
+
+    def known_distance(self) -> int:
+        return self.distance
+
     def _title(self) -> str:
         distance = "" if self.code in BICYCLE_CODES else f" d={self.distance}"
         return _memory_title(f"{self.code}{distance}", self)
@@ -97,6 +119,9 @@ class BicycleProblem(_Problem):
     noise: Noise
     rounds: int
     basis: Basis
+
+    def css_code(self) -> CssCode:
+        return BicycleCode.parse(self.ell, self.m, self.a, self.b).css_code()
 
     def _title(self) -> str:
         return _memory_title(self._code(), self)
@@ -120,6 +145,9 @@ class CssProblem(_Problem):
     noise: CssNoise
     rounds: int
     basis: Basis
+
+    def css_code(self) -> CssCode:
+        return CssCode.of(self.hx, self.hz)
 
     def _title(self) -> str:
         return _memory_title(self.stem, self)

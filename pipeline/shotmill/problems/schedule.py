@@ -18,21 +18,23 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from shotmill.bit_matrices import check_limit, from_entries
+from shotmill.bit_matrices import BitMatrix, check_limit, from_entries
 from shotmill.errors import located
 from shotmill.problems.css_code import OTHER_BASIS, CssCode
 from shotmill.problems.draws import new_state
-from shotmill.problems.hooks import HookJudge
-from shotmill.problems.keys import row_keys
-from shotmill.problems.slots import CLASH, EMPTY, Cnots, Indices, settle, z_delay
+from shotmill.problems.hooks import HookJudge, Verdict
+from shotmill.problems.keys import Keys, row_keys
+from shotmill.problems.slots import EMPTY, Cnots, Indices, period_of, settle, z_delay
 
 MAX_DEGREE = 100
 
 _SHAPES = 3  # how many of the shallowest shapes that can be settled are tried
-_CANDIDATES = 30  # of each shape, at most
-_CANDIDATE_CNOTS = 100_000  # A large code gets fewer candidates, which have so many CNOTs in all.
+_MOST_PENALTY = 110
+_PATIENCE = 25  # A shape is left after so many candidates that do not take the lead.
+_SEARCHES_TO_LEAD = 5
+_JUDGING_WORK = 15_000_000_000  # in all, as `trial_work` counts it
 _TRIES = 1000  # for each CNOT, to settle one candidate
-_MOST_WORK = 30_000_000  # of those tries, each counted as its row's slots
+_SETTLING_WORK = 30_000_000  # the most of those tries, each counted as its row's slots
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,11 @@ class _Score(NamedTuple):
     period: int
     lightest_errors: int
 
+    @classmethod
+    def of(cls, slots: Indices, verdicts: list[Verdict]) -> _Score:
+        losses, errors, _ = zip(*verdicts, strict=True)
+        return cls(max(losses), sum(losses), period_of(slots), sum(errors))
+
 
 @cached(LRUCache(64), key=lambda code: code.fingerprint, lock=Lock())
 def choose_schedule(code: CssCode) -> Schedule:
@@ -67,12 +74,7 @@ def choose_schedule(code: CssCode) -> Schedule:
         with located(f"for a syndrome circuit, h{basis.lower()}"):
             check_limit(np.bincount(matrix.indices).max(initial=0), MAX_DEGREE, "ones in one row")
             check_limit(np.diff(matrix.indptr).max(), MAX_DEGREE, "ones in one column")
-    candidates = []
-    for score, schedule in _Search(code).candidates():
-        candidates.append((score, schedule))
-        if not score.worst_loss:
-            break
-    return min(candidates, key=lambda candidate: candidate[0])[1]
+    return _Search(code).best()
 
 
 def right_qubits(code: CssCode) -> NDArray[np.bool_]:
@@ -109,18 +111,40 @@ class _Search:
         self._penalties = np.zeros(64 << matrix.nnz.bit_length(), np.int8)  # by a hook's key
         self._judges = [HookJudge(code, basis, self._state) for basis in OTHER_BASIS]
 
-    def candidates(self) -> Iterator[tuple[_Score, Schedule]]:
-        size, shapes = len(self._cnots.check), 0
+    def best(self) -> Schedule:
+        least, shapes = _Score(self._code.n, 0, 0, 0), 0
         for slots, span in self._shapes():
-            tries = max(1 + 20 * size, min(_TRIES * size, _MOST_WORK // slots.shape[1]))
-            settled = False
-            for _ in range(min(_CANDIDATES, 1 + _CANDIDATE_CNOTS // (size + 1))):
-                if not settle(self._cnots, slots, span, self._penalties, tries, self._state):
-                    break
-                settled = True
-                yield self._judged(slots)
+            patience, settled = _PATIENCE, False
+            while patience and self._settle(slots, span):
+                patience, settled = patience - 1, True
+                if (score := self._score(slots, least)) < least:
+                    least, best, patience = score, self._schedule(slots), _PATIENCE
+                work = sum(judge.work for judge in self._judges)
+                if not least.worst_loss or work > _JUDGING_WORK:
+                    return best
             if (shapes := shapes + settled) == _SHAPES:
-                return
+                break
+        return best
+
+    def _settle(self, slots: Indices, span: int) -> bool:
+        size = len(self._cnots.check)
+        tries = max(1 + 20 * size, min(_TRIES * size, _SETTLING_WORK // slots.shape[1]))
+        return bool(settle(self._cnots, slots, span, self._penalties, tries, self._state))
+
+    def _score(self, slots: Indices, least: _Score) -> _Score:
+        """Judge a candidate, and penalise the hooks that are to blame for any loss.
+
+        A search can miss an error, so a candidate takes the lead only after several.
+        """
+        hooks = list(self._hooks(slots))
+        verdicts = [judge(matrix) for judge, (matrix, _) in zip(self._judges, hooks, strict=True)]
+        for _ in range(_SEARCHES_TO_LEAD):
+            if _Score.of(slots, verdicts) < least:
+                again = zip(self._judges, hooks, verdicts, strict=True)
+                verdicts = [old.joined(judge(matrix)) for judge, (matrix, _), old in again]
+        for verdict, (_, keys) in zip(verdicts, hooks, strict=True):
+            self._penalties[keys] = np.minimum(self._penalties[keys] + verdict.blame, _MOST_PENALTY)
+        return _Score.of(slots, verdicts)
 
     def _shapes(self) -> Iterator[tuple[Indices, int]]:
         """Ever wider rows of slots, each with the length of the runs that its CNOTs stay in.
@@ -150,24 +174,20 @@ class _Search:
         slots.flat[places + np.arange(len(order)) - np.searchsorted(places, places)] = order
         return slots
 
-    def _judged(self, slots: Indices) -> tuple[_Score, Schedule]:
-        """Also penalises the hooks that are to blame for any loss."""
-        cnots, period, filled = self._cnots, slots.shape[1] + 2, slots != EMPTY
+    def _hooks(self, slots: Indices) -> Iterator[tuple[BitMatrix, Keys]]:
+        """For each basis, a column of qubits for each hook, and the places of their penalties."""
+        cnots, filled = self._cnots, slots != EMPTY
         ordered, sizes = slots[filled], np.cumsum(filled, axis=1)[filled]
         keys = np.bitwise_xor.accumulate(cnots.key[ordered]) % np.uint64(len(self._penalties))
         is_hook = (sizes > 1) & (sizes < self._weights[cnots.check[ordered]] - 1)
-        losses, errors = [], 0
-        for is_z, judge in enumerate(self._judges):
+        for is_z in (0, 1):
             ends = np.flatnonzero(is_hook & (cnots.is_z[ordered] == is_z))
             hook = np.arange(len(ends)).repeat(sizes[ends])
             members = ordered[np.arange(len(hook)) + (ends + 1 - np.cumsum(sizes[ends]))[hook]]
-            verdict = judge(from_entries(cnots.qubit[members], hook, (self._code.n, len(ends))))
-            raised = self._penalties[keys[ends]] + verdict.blame
-            self._penalties[keys[ends]] = np.minimum(raised, CLASH)
-            losses.append(verdict.loss)
-            errors += verdict.lightest_errors
+            yield from_entries(cnots.qubit[members], hook, (self._code.n, len(ends))), keys[ends]
 
+    def _schedule(self, slots: Indices) -> Schedule:
+        cnots, period, filled = self._cnots, period_of(slots), slots != EMPTY
         times = cnots.is_z * z_delay(period)
-        times[ordered] += np.nonzero(filled)[1]
-        score = _Score(max(losses), sum(losses), period, errors)
-        return score, Schedule(cnots.check, cnots.qubit, times, period)
+        times[slots[filled]] += np.nonzero(filled)[1]
+        return Schedule(cnots.check, cnots.qubit, times, period)

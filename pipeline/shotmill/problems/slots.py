@@ -23,7 +23,7 @@ Indices = NDArray[np.int64]
 Penalties = NDArray[np.int8]
 
 EMPTY = -1
-CLASH = 64  # the cost of two CNOTs that break the rules, in the units of the hooks' penalties
+_CLASH = 64  # the cost of two CNOTs that break the rules, in the units of the hooks' penalties
 
 _WAIT = 12  # the cost of each layer from an ancilla's first CNOT to its last
 _HEAT, _STIRRING_HEATS = 9, (18, 14, 11, 9)
@@ -45,6 +45,12 @@ class Cnots(NamedTuple):
 
 
 @register_jitable(forceinline=True, _nrt=False)
+def period_of(slots: Indices) -> int:
+    """An ancilla also needs a layer to be reset, and one to be measured."""
+    return int(slots.shape[1] + 2)
+
+
+@register_jitable(forceinline=True, _nrt=False)
 def z_delay(period: int) -> int:
     return period // 2
 
@@ -58,7 +64,7 @@ def settle(
     A row is cut into runs of `span` slots, and no CNOT leaves its run. First, any CNOT may move to
     lower the penalties. Then only those that break a rule do, which is focused Metropolis search.
     """
-    period, count = slots.shape[1] + 2, len(cnots.check)
+    period, count = period_of(slots), len(cnots.check)
     times = np.zeros(count, np.int64)
     for row in slots:
         for slot, cnot in enumerate(row):
@@ -135,7 +141,7 @@ def _cost(
             key, last = key ^ cnots.key[cnot], place
             cost += penalties[key & np.uint64(len(penalties) - 1)]
             if place in (slot, other):
-                cost += CLASH * _clashes(cnots, cnot, times, len(row) + 2)
+                cost += _CLASH * _clashes(cnots, cnot, times, len(row) + 2)
     return cost
 
 

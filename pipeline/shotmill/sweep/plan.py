@@ -23,6 +23,7 @@ from shotmill.decoding.precision import PRECISIONS, BackendName, with_precision
 from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Auto, Settings, Sinter, settings_from_json
 from shotmill.decoding.stages.baseline_code import find_code
+from shotmill.distance.lone_faults import low_distance_warning
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.model import Model
 from shotmill.problems.problem import Problem
@@ -33,11 +34,12 @@ from shotmill.store import schema
 from shotmill.store.superseding import point_version
 from shotmill.store.sweeps import SAVED_MODEL, Contents
 from shotmill.sweep.identity import ALGORITHM_REVISION, point_id
-from shotmill.sweep.problems import list_problems
+from shotmill.sweep.problems import first_few, list_problems
 from shotmill.sweep.spec import Sweep
 from shotmill.sweep.totals import PointTotals, counter_names
 
 _MODEL_CACHE_EDGES = 30_000_000
+_NO_CURE = "No decoder can correct every single fault. `shotmill inspect --explain` says where."
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,10 @@ class ModelCache(LRUCache[Problem, Model]):
 
 
 class Plan:
-    """A sweep's points, as they are to be decoded on `backend` and added to `stored`."""
+    """A sweep's points, as they are to be decoded on `backend` and added to `stored`.
+
+    `notes` has what the user should be told of the problems, though they can be run.
+    """
 
     def __init__(
         self, sweep: Sweep, backend: BackendName, stored: Contents, models: ModelCache | None = None
@@ -87,9 +92,12 @@ class Plan:
                     with_precision(settings, backend)
 
         points: dict[str, Point] = {}
+        warnings = []
         for problem, field in list_problems(sweep).items():
             with located(field):
                 model = self._checked_model(problem)
+            if warning := low_distance_warning(model):
+                warnings.append(f"Warning: {problem.name} {warning}. {_NO_CURE}")
             for index, settings in enumerate(sweep.decoders):
                 with located(f"decoders[{index}], on {problem.name}"):
                     point = self._point(problem, model, settings)
@@ -99,6 +107,7 @@ class Plan:
                             "count the same shots again. Remove one of them."
                         )
         self.points = list(points.values())
+        self.notes = first_few(warnings, "problems have a distance of at most 2")
 
     @cached_property
     def newly_superseded(self) -> int:

@@ -14,6 +14,8 @@ from shotmill.problems.problem import Problem
 from shotmill.problems.sources import Bicycle, BuiltIn, Css, Files, Matrices, Source
 from shotmill.sweep.spec import MAX_POINTS, Sweep
 
+_MOST_NOTES = 5
+
 
 def list_problems(sweep: Sweep) -> dict[Problem, str]:
     """Each problem once, with the field of the sweep that first names it."""
@@ -31,6 +33,12 @@ def list_problems(sweep: Sweep) -> dict[Problem, str]:
                 problem.check_labels()
                 found.setdefault(problem, field)
     return found
+
+
+def first_few(notes: list[str], rest: str) -> list[str]:
+    """The first notes of one kind. `rest` ends a sentence that counts the others."""
+    more = len(notes) - _MOST_NOTES
+    return notes if more < 2 else [*notes[:_MOST_NOTES], f"{more:,} more {rest}."]
 
 
 def _problems(entry: Source, stems: dict[Path, str]) -> Iterator[Problem]:

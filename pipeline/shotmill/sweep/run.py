@@ -15,7 +15,7 @@ from shotmill.cluster.dispatch import Dispatcher, Job, describe
 from shotmill.cluster.pool import WorkerPool
 from shotmill.cluster.worker import decode_batch
 from shotmill.decoding.devices import BackendChoice
-from shotmill.errors import ShotmillError, located
+from shotmill.errors import ShotmillError, located, printable
 from shotmill.formats.text_files import FilePath
 from shotmill.store.locations import locate
 from shotmill.store.sweeps import Contents, Store, writing
@@ -200,6 +200,8 @@ def open_run(
     stored, backend = Contents(locate(out).read()), pool.backend
     with where:
         plan = Plan(sweep, backend, stored, models)
+    for note in plan.notes:
+        pool.notify(printable(note))
     on_planned()
     with writing(out, pool.notify) as store:
         yield Run(plan, store, pool)
