@@ -46,6 +46,7 @@ from .problems.codes import memory_circuit as memory_circuit
 from .problems.css import css_circuit as css_circuit
 from .problems.model import Model as Model
 from .problems.noise import add_noise as add_noise
+from .problems.noise_models import NoiseTable as NoiseTable
 from .problems.sources import Bicycle as Bicycle
 from .problems.sources import BuiltIn as BuiltIn
 from .problems.sources import Css as Css

@@ -10,7 +10,8 @@ from shotmill.errors import ShotmillError
 from shotmill.problems.bicycle import BicycleCode
 from shotmill.problems.css import check_memory
 from shotmill.problems.css_code import Basis
-from shotmill.problems.noise import Noise, add_noise, check_noise
+from shotmill.problems.noise import add_noise
+from shotmill.problems.noise_models import Noise, NoiseTable, as_table
 
 Code = Literal["bb72", "bb90", "bb108", "bb144", "bb288", "surface", "color", "repetition"]
 
@@ -63,7 +64,7 @@ def memory_circuit(
     code: Code,
     p: float,
     *,
-    noise: Noise = "uniform",
+    noise: Noise | NoiseTable = "uniform",
     basis: Basis = "Z",
     distance: int | None = None,
     rounds: int | None = None,
@@ -72,7 +73,7 @@ def memory_circuit(
 
     `distance` is for `surface`, `color` and `repetition`. `rounds` defaults to the distance.
     `noise` is "uniform" for the noise that the code's family is published with. The other choices,
-    "uniform_depolarizing" and "si1000", are those of `add_noise`.
+    "uniform_depolarizing", "si1000" and a `NoiseTable`, are those of `add_noise`.
 
     Example:
         >>> import shotmill
@@ -96,7 +97,7 @@ def bicycle_circuit(
     p: float,
     *,
     rounds: int,
-    noise: Noise = "uniform",
+    noise: Noise | NoiseTable = "uniform",
     basis: Basis = "Z",
 ) -> stim.Circuit:
     """The memory experiment of any bivariate bicycle code, made as the built-in ones are.
@@ -114,11 +115,11 @@ def _noisy(
     memory: Callable[[Basis, int, float], stim.Circuit],
     basis: Basis,
     rounds: int,
-    noise: Noise,
+    noise: Noise | NoiseTable,
     p: float,
 ) -> stim.Circuit:
     """`memory` makes a family's circuit with the uniform noise that it is published with."""
-    check_noise(noise, p)
+    as_table(noise).rates(p)  # refuses bad noise before the circuit is made
     check_memory(basis, rounds)
     if noise == "uniform":
         return memory(basis, rounds, float(p))

@@ -1,17 +1,17 @@
 """Memory experiments of any CSS code, from its check matrices."""
 
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 import stim
 
 from shotmill.bit_matrices import row_supports
 from shotmill.errors import ShotmillError
+from shotmill.problems.channels import depolarise
 from shotmill.problems.circuit_text import circuit_of, detector, gate, observable
 from shotmill.problems.css_code import Basis, CssCode
-from shotmill.problems.noise import Noise, add_noise, check_noise, check_strength
-
-CssNoise = Literal["code_capacity", "phenomenological", Noise]
+from shotmill.problems.noise import add_noise
+from shotmill.problems.noise_models import CssNoise, NoiseTable, Rates, as_table
 
 
 def css_circuit(
@@ -19,7 +19,7 @@ def css_circuit(
     hz: Any,
     p: float,
     *,
-    noise: CssNoise = "code_capacity",
+    noise: CssNoise | NoiseTable = "code_capacity",
     basis: Basis = "Z",
     rounds: int = 1,
 ) -> stim.Circuit:
@@ -36,6 +36,7 @@ def css_circuit(
             "phenomenological" does so in each round, with each result wrong with probability `p`,
             and a perfect round follows the last. The rest are circuit noise: "uniform" is that of
             the built-in bicycle codes, and "uniform_depolarizing" and "si1000" are `add_noise`'s.
+            A `NoiseTable` changes one of these.
         basis: The logical operators that are kept.
         rounds: How many noisy rounds there are.
 
@@ -47,20 +48,21 @@ def css_circuit(
         >>> shotmill.css_circuit(hamming, hamming, 0.001, noise="si1000", rounds=3).num_qubits
         13
     """
-    if noise not in get_args(CssNoise):
-        names = ", ".join(get_args(CssNoise))
-        raise ShotmillError(f"noise is {noise!r}, but must be one of {names}")
+    table = as_table(noise, allow_direct=True)
+    rates = table.rates(p)
     check_memory(basis, rounds)
-    if noise == "code_capacity" and rounds != 1:
+    if table.base == "code_capacity" and rounds != 1:
         raise ShotmillError(
             f'code_capacity has one round, not {rounds}. Use noise = "phenomenological", or '
             '"uniform" for a syndrome circuit.'
         )
-    if noise == "code_capacity" or noise == "phenomenological":
-        check_strength(p)
-        return _with_direct_checks(CssCode.of(hx, hz), basis, rounds, noise, float(p))
-    check_noise(noise, p)
-    return _with_ancillas(CssCode.of(hx, hz), basis, rounds, noise, p)
+    code = CssCode.of(hx, hz)
+    if table.is_direct:
+        return _with_direct_checks(code, basis, rounds, table, rates)
+    from shotmill.problems.syndrome_circuit import syndrome_circuit  # imports Numba
+
+    options = {"overlap": not table.multiples.waiting, "perfect_readout": noise == "uniform"}
+    return add_noise(syndrome_circuit(code, basis, rounds, **options), p, noise=table)
 
 
 def check_memory(basis: str, rounds: int) -> None:
@@ -70,17 +72,8 @@ def check_memory(basis: str, rounds: int) -> None:
         raise ShotmillError(f"rounds is {rounds}, but must be at least 1")
 
 
-def _with_ancillas(
-    code: CssCode, basis: Basis, rounds: int, noise: Noise, p: float
-) -> stim.Circuit:
-    from shotmill.problems.syndrome_circuit import syndrome_circuit  # imports Numba
-
-    options = {"overlap": noise != "si1000", "perfect_readout": noise == "uniform"}
-    return add_noise(syndrome_circuit(code, basis, rounds, **options), p, noise=noise)
-
-
 def _with_direct_checks(
-    code: CssCode, basis: Basis, rounds: int, noise: str, p: float
+    code: CssCode, basis: Basis, rounds: int, table: NoiseTable, rates: Rates
 ) -> stim.Circuit:
     """Each check is measured in one step."""
     logicals, data = row_supports(code.logicals(basis)), range(code.n)
@@ -90,11 +83,11 @@ def _with_direct_checks(
         for qubits in row_supports(matrix)
     ]
     changes = [detector([result, result - len(products)]) for result in range(-len(products), 0)]
-    perfect, depolarise = gate("MPP", products), gate(f"DEPOLARIZE1({p!r})", data)
+    perfect, faults = gate("MPP", products), depolarise(rates.idle, table.bias, data)
     circuit = circuit_of(gate(f"R{basis}", data), perfect)
-    if noise == "phenomenological":
-        circuit += circuit_of(depolarise, gate(f"MPP({p!r})", products), *changes) * rounds
+    if table.base == "phenomenological":
+        circuit += circuit_of(*faults, gate(f"MPP({rates.result!r})", products), *changes) * rounds
     else:
-        circuit += circuit_of(depolarise)
+        circuit += circuit_of(*faults)
     observables = [observable(i, np.subtract(qubits, code.n)) for i, qubits in enumerate(logicals)]
     return circuit + circuit_of(perfect, *changes, gate(f"M{basis}", data), *observables)

@@ -20,6 +20,12 @@ MAX_UNROLLED_SIZE = 100_000_000
 # The peak memory of building a model, fitted to surface and bicycle codes of many rounds.
 _BYTES_PER_FAULT, _BYTES_PER_ENTRY = 64, 14
 
+_GAUGE_CURE = (
+    " That is usually a mistake. If they are meant as gauge detectors, set gauge_detectors = true "
+    "in the problem, or in Model.from_circuit; the circuit may then have no faults that exclude "
+    "each other."
+)
+
 _LOOP_LINE = re.compile(rb"repeat (\d+) \{|\}")
 _SHIFT = re.compile(rb"shift_detectors(?:\(.*\))? (\d+)")
 
@@ -64,9 +70,20 @@ def analyse_circuit(circuit: stim.Circuit) -> tuple[stim.DetectorErrorModel, boo
             return circuit.detector_error_model(approximate_disjoint_errors=True), False
     except (ValueError, IndexError) as error:
         cause = str(error).strip().splitlines()[0]
+        if gauge_dem(circuit, approximate_disjoint_errors=True) is not None:
+            cause += _GAUGE_CURE
     except MemoryError:
         cause = "it ran out of memory. Use fewer rounds, or allow it more memory."
     raise ShotmillError(f"Stim cannot make an error model of this circuit: {cause}")
+
+
+def gauge_dem(circuit: stim.Circuit, **options: bool) -> stim.DetectorErrorModel | None:
+    """The DEM in which each source of randomness in the detectors is a fault of probability 0.5,
+    or None if Stim cannot make that either."""
+    try:
+        return circuit.detector_error_model(allow_gauge_detectors=True, **options)
+    except (ValueError, IndexError):
+        return None
 
 
 def read_faults(dem: stim.DetectorErrorModel) -> tuple[BitMatrix, NDArray[np.float64]]:

@@ -23,6 +23,7 @@ from shotmill.problems.dem import (
     MAX_OBSERVABLES,
     analyse_circuit,
     check_size,
+    gauge_dem,
     read_dem,
     read_faults,
 )
@@ -66,8 +67,13 @@ class Model:
     given_basis: NDArray[np.int64] | None = None
 
     @classmethod
-    def from_circuit(cls, circuit: stim.Circuit | FilePath) -> Model:
+    def from_circuit(
+        cls, circuit: stim.Circuit | FilePath, *, gauge_detectors: bool = False
+    ) -> Model:
         """The model of a noisy Stim circuit, or of a `.stim` file. Faults are as in `from_dem`.
+
+        With `gauge_detectors`, detectors may be random even without noise. If some are, each
+        source of that randomness is a fault of probability 0.5, and the model is that of the DEM.
 
         Example:
             >>> Model.from_circuit(stim.Circuit("X_ERROR(0.1) 0\\nM 0\\nDETECTOR rec[-1]"))
@@ -75,9 +81,14 @@ class Model:
         """
         if not isinstance(circuit, stim.Circuit):
             with located(circuit):
-                return cls.from_circuit(read_circuit(circuit))
+                return cls.from_circuit(read_circuit(circuit), gauge_detectors=gauge_detectors)
         check_size(circuit)
-        dem, exact = analyse_circuit(circuit)
+        try:
+            dem, exact = analyse_circuit(circuit)
+        except ShotmillError:
+            if not gauge_detectors or (dem := gauge_dem(circuit)) is None:
+                raise
+            return cls.from_dem(dem)
         sampled = None if exact else exact_text(circuit)
         model = cls.merged(*read_faults(dem), dem.num_detectors)
         return replace(model, circuit=circuit.copy(), sampled_circuit=sampled)

@@ -3,38 +3,22 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 import stim
 
 from shotmill.errors import ShotmillError, located
-from shotmill.problems.circuit_text import check_nesting, circuit_of, exact_line, gate
+from shotmill.problems.channels import channel, depolarise, depolarise_pairs
+from shotmill.problems.circuit_text import check_nesting, circuit_of, exact_line
+from shotmill.problems.noise_models import Noise, NoiseTable, Rates, as_table, noise_label
 
-Noise = Literal["uniform", "uniform_depolarizing", "si1000"]
-
-MAX_P = 0.5
 NOISELESS_TAG = "noiseless"
 
 
-class _Rates(NamedTuple):
-    one_qubit: float  # depolarising noise after a gate
-    two_qubit: float
-    reset: float  # a flip after a reset
-    result: float  # a flip of a measurement's result
-    measured: float  # depolarising noise after a measurement that does not reset
-    idle: float  # depolarising noise on each qubit that a layer leaves alone
-    waiting: float  # more of it on each qubit that waits while others are measured or reset
-
-
-# As multiples of p. SI1000 is from Gidney et al., arXiv:2108.10457.
-_MODELS = {
-    "uniform_depolarizing": _Rates(
-        one_qubit=1, two_qubit=1, reset=1, result=1, measured=1, idle=1, waiting=0
-    ),
-    "si1000": _Rates(
-        one_qubit=0.1, two_qubit=1, reset=2, result=5, measured=1, idle=0.1, waiting=2
-    ),
-}
+class _Noise(NamedTuple):
+    rates: Rates
+    bias: float
+    qubits: set[int]  # all that the circuit uses
 
 
 @dataclass
@@ -47,7 +31,7 @@ class _Layer:
 
 
 def add_noise(
-    circuit: stim.Circuit, p: float, *, noise: Noise = "uniform_depolarizing"
+    circuit: stim.Circuit, p: float, *, noise: Noise | NoiseTable = "uniform_depolarizing"
 ) -> stim.Circuit:
     """Copy a noiseless circuit, with noise of strength `p` on its gates and its idle qubits.
 
@@ -58,7 +42,7 @@ def add_noise(
     Args:
         circuit: It must have a TICK between its layers, and no noise.
         p: The strength of the noise.
-        noise: "uniform_depolarizing" (or "uniform" for short), or "si1000".
+        noise: "uniform_depolarizing" (or "uniform" for short), "si1000", or a `NoiseTable`.
 
     Example:
         >>> import shotmill, stim
@@ -71,39 +55,21 @@ def add_noise(
         DEPOLARIZE1(0.0001) 1
         DEPOLARIZE1(0.002) 1
     """
-    check_noise(noise, p)
+    table = as_table(noise)
+    rates = table.rates(p)
     with located("the circuit"):
         check_nesting(str(circuit))
     qubits: set[int] = set()
     for instruction in _instructions(circuit):
-        _check_gate(instruction, noise)
+        _check_gate(instruction, noise_label(noise))
         qubits.update(_qubits(instruction))
     if not circuit.num_ticks:
         raise ShotmillError(
             "the circuit has no TICK, so it does not say when qubits idle. Put one between layers."
         )
-    rates = _Rates(*(float(p) * multiple for multiple in _MODELS[added_noise_name(noise)]))
-    lines, last = _noisy_block(circuit, _Layer(), rates, qubits)
-    return circuit_of(*lines, *_idle_noise(last, rates, qubits))
-
-
-def added_noise_name(noise: Noise) -> Noise:
-    """The label of the noise that `add_noise` adds.
-
-    That label is never "uniform", which results keep for a built-in code's published noise.
-    """
-    return "uniform_depolarizing" if noise == "uniform" else noise
-
-
-def check_noise(noise: Noise, p: float) -> None:
-    if noise not in get_args(Noise):
-        raise ShotmillError(f"noise is {noise!r}, but must be one of {', '.join(get_args(Noise))}")
-    check_strength(p, MAX_P / max(_MODELS[added_noise_name(noise)]))
-
-
-def check_strength(p: float, most: float = MAX_P) -> None:
-    if not 0 <= p <= most:
-        raise ShotmillError(f"p is {p}, but must be from 0 to {most} for this noise")
+    added = _Noise(rates, table.bias, qubits)
+    lines, last = _noisy_block(circuit, _Layer(), added)
+    return circuit_of(*lines, *_idle_noise(last, added))
 
 
 def _instructions(circuit: stim.Circuit) -> Iterator[stim.CircuitInstruction]:
@@ -114,7 +80,7 @@ def _instructions(circuit: stim.Circuit) -> Iterator[stim.CircuitInstruction]:
             yield item
 
 
-def _check_gate(instruction: stim.CircuitInstruction, noise: Noise) -> None:
+def _check_gate(instruction: stim.CircuitInstruction, noise: str) -> None:
     name, kind = instruction.name, stim.gate_data(instruction.name)
     if (kind.is_noisy_gate or kind.produces_measurements) and any(instruction.gate_args_copy()):
         raise ShotmillError(
@@ -139,18 +105,16 @@ def _qubits(instruction: stim.CircuitInstruction) -> list[int]:
     return [qubit for group in groups if None not in group for qubit in group]
 
 
-def _noisy_block(
-    circuit: stim.Circuit, layer: _Layer, rates: _Rates, qubits: set[int]
-) -> tuple[list[str], _Layer]:
+def _noisy_block(circuit: stim.Circuit, layer: _Layer, noise: _Noise) -> tuple[list[str], _Layer]:
     """The noisy lines of a block that starts inside `layer`, and the layer that it ends inside."""
     lines: list[str] = []
     layer = deepcopy(layer)
     for item in circuit:
         if item.name == "TICK":
-            lines += [*_idle_noise(layer, rates, qubits), str(item)]
+            lines += [*_idle_noise(layer, noise), str(item)]
             layer = _Layer()
         elif item.name == "REPEAT":
-            loop, layer = _noisy_loop(item, layer, rates, qubits)
+            loop, layer = _noisy_loop(item, layer, noise)
             lines += loop
         elif not (own := _qubits(item)) or item.tag == NOISELESS_TAG:
             layer.perfect.update(own)
@@ -159,31 +123,31 @@ def _noisy_block(
             (layer.gated if stim.gate_data(item.name).is_unitary else layer.collapsed).update(own)
             # Stim joins neighbouring gates of one name, and noise must come between two on a qubit.
             for part in [item] if len(set(own)) == len(own) else _one_by_one(item):
-                lines += _noisy_gate(part, rates)
+                lines += _noisy_gate(part, noise)
     return lines, layer
 
 
 def _noisy_loop(
-    loop: stim.CircuitRepeatBlock, layer: _Layer, rates: _Rates, qubits: set[int]
+    loop: stim.CircuitRepeatBlock, layer: _Layer, noise: _Noise
 ) -> tuple[list[str], _Layer]:
     """Every pass ends inside the same layer, so only the first can differ from the others.
 
     If it does, it is written out before the loop.
     """
     body, repeats = loop.body_copy(), loop.repeat_count
-    first, last = _noisy_block(body, layer, rates, qubits)
-    later = first if last == layer or repeats == 1 else _noisy_block(body, last, rates, qubits)[0]
+    first, last = _noisy_block(body, layer, noise)
+    later = first if last == layer or repeats == 1 else _noisy_block(body, last, noise)[0]
     if later == first:
         return [f"REPEAT {repeats} {{", *later, "}"], last
     return [*first, f"REPEAT {repeats - 1} {{", *later, "}"], last
 
 
-def _idle_noise(layer: _Layer, rates: _Rates, qubits: set[int]) -> Iterator[str]:
-    waiting = qubits - layer.perfect - layer.collapsed
+def _idle_noise(layer: _Layer, noise: _Noise) -> Iterator[str]:
+    waiting = noise.qubits - layer.perfect - layer.collapsed
     if layer.gated or layer.collapsed:
-        yield from _channel("DEPOLARIZE1", rates.idle, sorted(waiting - layer.gated))
+        yield from depolarise(noise.rates.idle, noise.bias, sorted(waiting - layer.gated))
     if layer.collapsed:
-        yield from _channel("DEPOLARIZE1", rates.waiting, sorted(waiting))
+        yield from depolarise(noise.rates.waiting, noise.bias, sorted(waiting))
 
 
 def _one_by_one(instruction: stim.CircuitInstruction) -> Iterator[stim.CircuitInstruction]:
@@ -191,20 +155,15 @@ def _one_by_one(instruction: stim.CircuitInstruction) -> Iterator[stim.CircuitIn
         yield stim.CircuitInstruction(instruction.name, targets, tag=instruction.tag)
 
 
-def _noisy_gate(instruction: stim.CircuitInstruction, rates: _Rates) -> Iterator[str]:
+def _noisy_gate(instruction: stim.CircuitInstruction, noise: _Noise) -> Iterator[str]:
     name, qubits = instruction.name, _qubits(instruction)
-    kind = stim.gate_data(name)
+    kind, rates, bias = stim.gate_data(name), noise.rates, noise.bias
     yield exact_line(instruction, [rates.result] if kind.produces_measurements else [])
     if kind.is_reset:
-        yield from _channel("Z_ERROR" if name.endswith("X") else "X_ERROR", rates.reset, qubits)
+        yield from channel("Z_ERROR" if name.endswith("X") else "X_ERROR", rates.reset, qubits)
     elif kind.produces_measurements:
-        yield from _channel("DEPOLARIZE1", rates.measured, qubits)
+        yield from depolarise(rates.measured, bias, qubits)
     elif kind.is_two_qubit_gate:
-        yield from _channel("DEPOLARIZE2", rates.two_qubit, qubits)
+        yield from depolarise_pairs(rates.two_qubit, bias, qubits)
     else:
-        yield from _channel("DEPOLARIZE1", rates.one_qubit, qubits)
-
-
-def _channel(name: str, p: float, qubits: list[int]) -> Iterator[str]:
-    if p and qubits:
-        yield gate(f"{name}({p!r})", qubits)
+        yield from depolarise(rates.one_qubit, bias, qubits)

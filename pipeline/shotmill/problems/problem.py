@@ -13,11 +13,12 @@ from shotmill.errors import ShotmillError, located
 from shotmill.problems.bicycle import BicycleCode
 from shotmill.problems.circuit_text import read_circuit
 from shotmill.problems.codes import BICYCLE_CODES, Code, bicycle_circuit, code_size, memory_circuit
-from shotmill.problems.css import CssNoise, css_circuit
+from shotmill.problems.css import css_circuit
 from shotmill.problems.css_code import Basis, CssCode
 from shotmill.problems.labels import KNOWN, Value, name_labels, standard_names
 from shotmill.problems.model import FourthCoordinate, Model
-from shotmill.problems.noise import Noise, add_noise
+from shotmill.problems.noise import add_noise
+from shotmill.problems.noise_models import CssNoise, Noise, NoiseTable, noise_label
 from shotmill.strict import Strict
 
 
@@ -39,12 +40,12 @@ class _Problem(Strict):
             "problem": self.name,
             **implied,
             **given,
-            **self._settings(),
+            **self._setting_labels(),
             "metadata": json.dumps(others, ensure_ascii=False) if others else "",
         }
 
     def check_labels(self) -> None:
-        settings = self._settings()
+        settings = self._setting_labels()
         for name, value in standard_names(dict(self.given_labels))[0].items():
             if settings.get(name, value) != value:
                 raise ShotmillError(
@@ -73,7 +74,11 @@ class _Problem(Strict):
 
     def _settings(self) -> dict[str, Any]:
         """The fields that are also labels."""
-        return self.model_dump(include=set(KNOWN), exclude_none=True)
+        return {name: value for name, value in self if name in KNOWN and value is not None}
+
+    def _setting_labels(self) -> dict[str, Any]:
+        settings = self._settings()
+        return settings | ({"noise": noise_label(settings["noise"])} if "noise" in settings else {})
 
     def _title(self) -> str:
         raise NotImplementedError
@@ -88,7 +93,7 @@ class _Problem(Strict):
 class BuiltInProblem(_Problem):
     code: Code
     p: float
-    noise: Noise
+    noise: Noise | NoiseTable
     distance: int
     rounds: int
     basis: Basis
@@ -116,7 +121,7 @@ class BicycleProblem(_Problem):
     a: str
     b: str
     p: float
-    noise: Noise
+    noise: Noise | NoiseTable
     rounds: int
     basis: Basis
 
@@ -142,7 +147,7 @@ class CssProblem(_Problem):
     hz: Path
     stem: str
     p: float
-    noise: CssNoise
+    noise: CssNoise | NoiseTable
     rounds: int
     basis: Basis
 
@@ -182,10 +187,11 @@ class FileProblem(_Problem):
     path: Path
     stem: str
     p: float | None = None
-    noise: Noise | None = None
+    noise: Noise | NoiseTable | None = None
+    gauge_detectors: bool = False
 
     def _title(self) -> str:
-        return f"{self.stem} {self.noise} p={self.p}" if self.noise else self.stem
+        return f"{self.stem} {noise_label(self.noise)} p={self.p}" if self.noise else self.stem
 
     def _model(self) -> Model:
         suffix = self.path.suffix.lower()
@@ -202,14 +208,14 @@ class FileProblem(_Problem):
             circuit = read_circuit(self.path)
             if self.noise and self.p is not None:
                 circuit = add_noise(circuit, self.p, noise=self.noise)
-            return Model.from_circuit(circuit)
+            return Model.from_circuit(circuit, gauge_detectors=self.gauge_detectors)
 
     def _implied_labels(self) -> dict[str, Value]:
         return name_labels(self.path.stem)
 
 
 def _memory_title(code: str, memory: BuiltInProblem | BicycleProblem | CssProblem) -> str:
-    noise = "" if memory.noise == "uniform" else f" {memory.noise}"
+    noise = "" if memory.noise == "uniform" else f" {noise_label(memory.noise)}"
     return f"{code} r={memory.rounds} {memory.basis}{noise} p={memory.p}"
 
 

@@ -14,11 +14,10 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import user_path
 from shotmill.problems.codes import Code
-from shotmill.problems.css import CssNoise
 from shotmill.problems.css_code import Basis
 from shotmill.problems.labels import KNOWN, Value, standard_names
 from shotmill.problems.model import FourthCoordinate
-from shotmill.problems.noise import MAX_P, Noise
+from shotmill.problems.noise_models import MAX_P, CssNoise, Noise, OrTable, has_rounds, noise_label
 from shotmill.strict import Count, OneOrMore, Strict
 
 MAX_ROUNDS = 100_000
@@ -97,7 +96,7 @@ class BuiltIn(Source):
 
     code: OneOrMore[Code] = Field(description="The codes.")
     p: OneOrMore[_Strength] = Field(description="The strengths of the noise.")
-    noise: OneOrMore[Noise] = Field(default=("uniform",), description="The noise models.")
+    noise: OneOrMore[OrTable[Noise]] = Field(default=("uniform",), description="The noise models.")
     distance: OneOrMore[Count] | None = Field(
         default=None, description="The distances, for surface, color and repetition."
     )
@@ -125,7 +124,7 @@ class Bicycle(Source):
     b: str = Field(description="The polynomial B, such as y^3+x+x^2.")
     rounds: OneOrMore[_Rounds] = Field(description="Rounds of syndrome measurement.")
     p: OneOrMore[_Strength] = Field(description="The strengths of the noise.")
-    noise: OneOrMore[Noise] = Field(default=("uniform",), description="The noise models.")
+    noise: OneOrMore[OrTable[Noise]] = Field(default=("uniform",), description="The noise models.")
     basis: OneOrMore[Basis] = Field(default=("Z",), description="The memory's bases.")
 
 
@@ -147,9 +146,12 @@ class Files(Source):
     p: OneOrMore[_Strength] | None = Field(
         default=None, description="The strengths of noise to add to noiseless circuits."
     )
-    noise: OneOrMore[Noise] | None = Field(
+    noise: OneOrMore[OrTable[Noise]] | None = Field(
         default=None,
         description="The noise models that go with p, by default uniform_depolarizing.",
+    )
+    gauge_detectors: bool = Field(
+        default=False, description="Accept circuits with detectors that are random without noise."
     )
 
     @model_validator(mode="after")
@@ -190,7 +192,9 @@ class Css(Source):
     hx: _Path = Field(description="The file of X checks, relative to the spec file.")
     hz: _Path = Field(description="The file of Z checks.")
     p: OneOrMore[_Strength] = Field(description="The strengths of the noise.")
-    noise: OneOrMore[CssNoise] = Field(default=("code_capacity",), description="The noise models.")
+    noise: OneOrMore[OrTable[CssNoise]] = Field(
+        default=("code_capacity",), description="The noise models."
+    )
     rounds: OneOrMore[_Rounds] | None = Field(
         default=None, description="Noisy rounds of measurement, for any noise but code_capacity."
     )
@@ -198,7 +202,7 @@ class Css(Source):
 
     @model_validator(mode="after")
     def _rounds_suit_the_noise(self) -> Self:
-        repeated = [noise for noise in self.noise if noise != "code_capacity"]
+        repeated = [noise_label(noise) for noise in self.noise if has_rounds(noise)]
         if repeated and not self.rounds:
             raise ValueError(f"{repeated[0]} noise needs rounds. The code's distance is usual.")
         if not repeated and set(self.rounds or ()) - {1}:

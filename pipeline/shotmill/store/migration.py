@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from shotmill.decoding.settings import Auto, settings_from_json
-from shotmill.problems.noise import added_noise_name
+from shotmill.problems.noise_models import added_noise_name
 from shotmill.problems.problem import problem_from_json
 from shotmill.store import arrays, schema
 from shotmill.store.paths import Readable, matching

@@ -9,7 +9,7 @@ from shotmill.bit_matrices import check_limit
 from shotmill.errors import located
 from shotmill.problems import problem as single
 from shotmill.problems.codes import code_distance
-from shotmill.problems.noise import added_noise_name
+from shotmill.problems.noise_models import added_noise_name, has_rounds
 from shotmill.problems.problem import Problem
 from shotmill.problems.sources import Bicycle, BuiltIn, Css, Files, Matrices, Source
 from shotmill.sweep.spec import MAX_POINTS, Sweep
@@ -55,7 +55,7 @@ def _problems(entry: Source, stems: dict[Path, str]) -> Iterator[Problem]:
             case Bicycle():
                 yield single.BicycleProblem(**fields)
             case Css():
-                if fields["noise"] == "code_capacity":
+                if not has_rounds(fields["noise"]):
                     fields["rounds"] = 1
                 yield single.CssProblem(**fields, stem=stems[Path(entry.hx)])
             case Matrices():
