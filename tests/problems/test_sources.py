@@ -201,7 +201,7 @@ def test_problems_in_released_stores_keep_their_names():
         (MATRICES.replace("checks", "check").replace("bles", "ble"), "mean 'checks'"),
         (MATRICES + 'prior = "p.txt"', "mean 'priors'"),
         (MATRICES, "needs either priors"),
-        (CSS, r"problems\[0\]: hx: .*x.txt is not a file"),
+        (CSS, r"problems\[0\]: hx: no file matches .*x.txt"),
         (CSS + 'noise = "phenomenological"', "needs rounds"),
         (CSS + "rounds = 3", "code_capacity has one round"),
         (ENTRY + 'files = "a.stim"\nnoise = "si1000"', "Add p"),

@@ -43,7 +43,7 @@ def inspect(
 
     inspector, sweep, rows = Inspector(seconds, backend), OpenSweep.from_file(spec), []
     with located(spec):
-        problems = list_problems(sweep)
+        problems = list_problems(sweep, lambda note: print(printable(note)))
     for problem, field in problems.items():
         with located(f"{spec}: {field}"):
             model = problem.build()

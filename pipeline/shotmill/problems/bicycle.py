@@ -125,6 +125,11 @@ class BicycleCode:
         ]
 
 
+def bicycle_name(ell: int, m: int, a: str, b: str) -> str:
+    """Its label in results."""
+    return "".join(f"bb({ell},{m},{a},{b})".split())
+
+
 def _prepare(basis: str, qubits: NDArray[Any], p: float) -> str:
     flip = "X_ERROR" if basis == "Z" else "Z_ERROR"
     return f"{gate(f'R{basis}', qubits)}\n{gate(f'{flip}({p!r})', qubits)}"

@@ -13,6 +13,10 @@ _FACTOR = re.compile(r"([xy])(?:\^(-?\d{1,9}))?")
 _TERM = re.compile(rf"1|{_FACTOR.pattern}(?:\*?{_FACTOR.pattern})*")
 
 
+class CancellingTermsError(ShotmillError):
+    """Two terms are equal for this ℓ and m, though they may differ for others."""
+
+
 def parse_polynomial(text: str, ell: int, m: int) -> Polynomial:
     """The terms of `text`, where x^ℓ = y^m = 1.
 
@@ -32,7 +36,7 @@ def parse_polynomial(text: str, ell: int, m: int) -> Polynomial:
         factors = _FACTOR.findall(term)
         x, y = (sum(int(n or 1) for letter, n in factors if letter == each) for each in "xy")
         if (powers := (x % ell, y % m)) in terms:
-            raise ShotmillError(
+            raise CancellingTermsError(
                 f"in the polynomial {text!r}, {terms[powers]} and {term} are equal when "
                 f"ell = {ell} and m = {m}, and cancel. Check those, or remove both terms."
             )

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from shotmill.errors import ShotmillError, located
-from shotmill.problems.bicycle import BicycleCode
+from shotmill.problems.bicycle import BicycleCode, bicycle_name
 from shotmill.problems.circuit_text import read_circuit
 from shotmill.problems.codes import BICYCLE_CODES, Code, bicycle_circuit, code_size, memory_circuit
 from shotmill.problems.css import css_circuit
@@ -139,13 +139,14 @@ class BicycleProblem(_Problem):
         return {"code": self._code()}
 
     def _code(self) -> str:
-        return "".join(f"bb({self.ell},{self.m},{self.a},{self.b})".split())
+        return bicycle_name(self.ell, self.m, self.a, self.b)
 
 
 class CssProblem(_Problem):
     hx: Path
     hz: Path
     stem: str
+    n: int | None = None  # Results keep it, since the files may go.
     p: float
     noise: CssNoise | NoiseTable
     rounds: int

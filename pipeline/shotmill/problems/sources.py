@@ -107,21 +107,24 @@ class BuiltIn(Source):
 
 
 class Bicycle(Source):
-    """Memory experiments of any bivariate bicycle code. Lists multiply into a grid.
+    """Memory experiments of any bivariate bicycle codes. Lists multiply into a grid, from which
+    the codes with no logical qubit are skipped.
 
     Example:
         >>> import shotmill
         >>> shotmill.Bicycle(ell=6, m=6, a="x^3+y+y^2", b="y^3+x+x^2", rounds=6, p=0.003).size
         1
+        >>> shotmill.Bicycle(ell=[6, 9], m=6, a=["1+x", "1+x^2"], b="1+y", rounds=6, p=0.003).size
+        4
     """
 
     own_keys = ("ell", "m", "a", "b")
-    axes = ("rounds", "basis", "noise", "p")
+    axes = (*own_keys, "rounds", "basis", "noise", "p")
 
-    ell: Annotated[Count, Field(ge=1)] = Field(description="The order of x.")
-    m: Annotated[Count, Field(ge=1)] = Field(description="The order of y.")
-    a: str = Field(description="The polynomial A, such as x^3+y+y^2.")
-    b: str = Field(description="The polynomial B, such as y^3+x+x^2.")
+    ell: OneOrMore[Annotated[Count, Field(ge=1)]] = Field(description="The orders of x.")
+    m: OneOrMore[Annotated[Count, Field(ge=1)]] = Field(description="The orders of y.")
+    a: OneOrMore[str] = Field(description="The polynomials A, such as x^3+y+y^2.")
+    b: OneOrMore[str] = Field(description="The polynomials B, such as y^3+x+x^2.")
     rounds: OneOrMore[_Rounds] = Field(description="Rounds of syndrome measurement.")
     p: OneOrMore[_Strength] = Field(description="The strengths of the noise.")
     noise: OneOrMore[OrTable[Noise]] = Field(default=("uniform",), description="The noise models.")
@@ -164,21 +167,14 @@ class Files(Source):
         return self.files
 
     def within(self, folder: Path) -> Self:
-        """Each file is listed once. A name that exists is never read as a pattern."""
-        found: list[Path] = []
-        for pattern in map(os.path.expanduser, self.files):
-            if (folder / pattern).exists():
-                found.append(folder / pattern)
-            elif matches := glob.glob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
-                found += sorted(folder / match for match in matches)
-            else:
-                raise ShotmillError(f"files: no file matches {folder / pattern}. Check the path.")
-        paths = dict.fromkeys(str(path.absolute()) for path in found)
+        """Each file is listed once."""
+        paths = dict.fromkeys(_matching_files("files", self.files, folder))
         return self.model_copy(update={"files": tuple(paths)})
 
 
 class Css(Source):
-    """Memory experiments of a CSS code, from its check matrices. Lists multiply into a grid.
+    """Memory experiments of CSS codes, from their check matrices. The files of `hx` and `hz` are
+    paired in order, and the other lists multiply into a grid.
 
     Example:
         >>> import shotmill
@@ -186,11 +182,13 @@ class Css(Source):
         4
     """
 
-    own_keys = file_keys = ("hx", "hz")
-    axes = ("rounds", "basis", "noise", "p")
+    own_keys = ("hx", "hz")
+    axes = (*own_keys, "rounds", "basis", "noise", "p")
 
-    hx: _Path = Field(description="The file of X checks, relative to the spec file.")
-    hz: _Path = Field(description="The file of Z checks.")
+    hx: OneOrMore[_Path] = Field(
+        description="The files of X checks: paths or patterns, relative to the spec file."
+    )
+    hz: OneOrMore[_Path] = Field(description="The files of Z checks, in the same order.")
     p: OneOrMore[_Strength] = Field(description="The strengths of the noise.")
     noise: OneOrMore[OrTable[CssNoise]] = Field(
         default=("code_capacity",), description="The noise models."
@@ -211,6 +209,24 @@ class Css(Source):
                 "syndrome circuit."
             )
         return self
+
+    @property
+    def grid(self) -> dict[str, tuple[Any, ...]]:
+        """The two lists of files make one axis, `pair`."""
+        grid = super().grid
+        return {"pair": tuple(zip(grid.pop("hx"), grid.pop("hz"), strict=False)), **grid}
+
+    def named_paths(self) -> tuple[str, ...]:
+        return *self.hx, *self.hz
+
+    def within(self, folder: Path) -> Self:
+        hx, hz = _matching_files("hx", self.hx, folder), _matching_files("hz", self.hz, folder)
+        if len(hx) != len(hz):
+            raise ShotmillError(
+                f"hx and hz name {len(hx):,} and {len(hz):,} files, but are paired in order. Give "
+                "one of each for every code."
+            )
+        return self.model_copy(update={"hx": hx, "hz": hz})
 
 
 class Matrices(Source):
@@ -237,6 +253,19 @@ class Matrices(Source):
         if (self.priors is None) == (self.p is None):
             raise ValueError("needs either priors, a file, or p, a probability for every fault")
         return self
+
+
+def _matching_files(key: str, patterns: tuple[str, ...], folder: Path) -> tuple[str, ...]:
+    """Absolute paths, sorted within each pattern. A name that exists is never read as a pattern."""
+    found: list[Path] = []
+    for pattern in map(os.path.expanduser, patterns):
+        if (folder / pattern).exists():
+            found.append(folder / pattern)
+        elif matches := glob.glob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
+            found += sorted(folder / match for match in matches)
+        else:
+            raise ShotmillError(f"{key}: no file matches {folder / pattern}. Check the path.")
+    return tuple(str(path.absolute()) for path in found)
 
 
 def _kind(entry: Any) -> str:

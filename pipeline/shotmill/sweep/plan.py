@@ -26,7 +26,8 @@ from shotmill.decoding.stages.baseline_code import find_code
 from shotmill.distance.lone_faults import low_distance_warning
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.model import Model
-from shotmill.problems.problem import Problem
+from shotmill.problems.problem import BicycleProblem, CssProblem, Problem
+from shotmill.problems.sources import Bicycle
 from shotmill.sampling.experiment import Job
 from shotmill.sampling.saved_model import encode_model
 from shotmill.sampling.shots import shots_fingerprint
@@ -92,10 +93,16 @@ class Plan:
                     with_precision(settings, backend)
 
         points: dict[str, Point] = {}
-        warnings = []
-        for problem, field in list_problems(sweep).items():
+        skipped: list[str] = []
+        warnings: list[str] = []
+        first_with_model: dict[tuple[str, str], Problem] = {}
+        for problem, field in list_problems(sweep, skipped.append).items():
             with located(field):
                 model = self._checked_model(problem)
+            first = first_with_model.setdefault((field, model.fingerprint), problem)
+            if _are_two_candidates(first, problem):
+                skipped.append(f"Skipped {problem.name}: it has the same model as {first.name}.")
+                continue
             if warning := low_distance_warning(model):
                 warnings.append(f"Warning: {problem.name} {warning}. {_NO_CURE}")
             for index, settings in enumerate(sweep.decoders):
@@ -107,7 +114,8 @@ class Plan:
                             "count the same shots again. Remove one of them."
                         )
         self.points = list(points.values())
-        self.notes = first_few(warnings, "problems have a distance of at most 2")
+        self.notes = first_few(skipped, "candidates were skipped")
+        self.notes += first_few(warnings, "problems have a distance of at most 2")
 
     @cached_property
     def newly_superseded(self) -> int:
@@ -196,3 +204,13 @@ class Plan:
                 f"{self._stored.path} has begun this point in another precision, and {error} "
                 "That starts a new point."
             ) from None
+
+
+def _are_two_candidates(first: Problem, second: Problem) -> bool:
+    """A search may spell one code in two ways, and a grid has no way to leave one out."""
+    match first, second:
+        case BicycleProblem(), BicycleProblem():
+            return any(getattr(first, key) != getattr(second, key) for key in Bicycle.own_keys)
+        case CssProblem(), CssProblem():
+            return first.stem != second.stem
+    return False
