@@ -25,7 +25,7 @@ def public(name, folder):
 
 
 def as_dem(name, folder):
-    return Model.from_dem(public(name, folder).circuit.detector_error_model(decompose_errors=True))
+    return Model.from_dem(public(name, folder).circuit.detector_error_model())
 
 
 def built_in(code, p, rounds, folder, distance=None):

@@ -1,6 +1,7 @@
 """The speed and memory of `shotmill run`, seen from outside: a clock, the store, and the system."""
 
 import argparse
+import math
 import subprocess
 import sys
 import tempfile
@@ -61,7 +62,7 @@ for name, history in seen.items():
     # A point may start early, in a gap. Its own stretch is its last seconds.
     stretch = [each for each in history if each[0] >= history[-1][0] - point.seconds.item()]
     first, early, last = stretch[0], stretch[len(stretch) // 5], stretch[-1]
-    seconds = last[0] - first[0]
+    seconds = last[0] - first[0] or math.nan  # A brief point may be seen only once.
     print(
         f"{name}: {point.errors.item():,} errors in {point.shots.item():,} shots, decoded in "
         f"{point.seconds.item():.1f} s; first stored after {history[0][0]:.0f} s; "

@@ -22,8 +22,8 @@ LOW_P, MOST_TIME_RATIO, SIGNIFICANCE = 0.001, 3, 0.01
 
 
 def timed(decode, events, clock):
-    """The predictions, and microseconds a shot. A few shots are decoded first, to set it up."""
-    decode(events[:8])
+    """The predictions, and microseconds a shot. Some shots are decoded first, to set it up."""
+    decode(events[: 8 + len(events) // 20])
     began = clock()
     return decode(events), (clock() - began) / len(events) * 1e6
 

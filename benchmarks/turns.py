@@ -1,6 +1,7 @@
 """Timing many decoders on one device, for the scripts beside this one."""
 
 import multiprocessing
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -30,7 +31,17 @@ def _turn(prepare, ready, device, case):
     finally:
         ready.wait()
     with device:
-        return measure()
+        try:
+            return measure()
+        finally:
+            del measure
+            _free_device_memory()
+
+
+def _free_device_memory():
+    """Or else the processes that have had their turn would fill the card."""
+    if cupy := sys.modules.get("cupy"):
+        cupy.get_default_memory_pool().free_all_blocks()
 
 
 def experiment_of(model, settings, seed):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from shotmill import Decoder, Ensemble, Model, Relay, Table
-from shotmill.decoding.distance import rough_distance
+from shotmill.decoding.distance import HIGH_DISTANCE, rough_distance
 from shotmill.decoding.views import Views
 from support import built_in, matrix_shots, stim_shots, syndromes_of
 
@@ -65,8 +65,15 @@ def test_a_shot_that_no_run_solves_is_unconverged(backend):
 
 @pytest.mark.parametrize(
     ("code", "options", "distance"),
-    [("surface", {"distance": 3}, 3), ("surface", {"distance": 7}, 7), ("bb72", {"rounds": 2}, 6)],
+    [
+        ("surface", {"distance": 3}, 3),
+        ("surface", {"distance": 11, "rounds": 3}, 11),
+        ("repetition", {"distance": 9}, 9),
+        ("bb72", {"rounds": 2}, 6),
+        ("bb108", {}, 8),
+        ("bb144", {}, HIGH_DISTANCE),  # Its logical errors of 10 and 11 faults are few.
+    ],
 )
 def test_the_rough_distance_of_known_codes(code, options, distance):
     graph = Views(built_in(code, 0.001, **options)).graph("basis")
-    assert (rough_distance(graph, 20), rough_distance(graph, 2)) == (distance, 2)
+    assert rough_distance(graph) == distance

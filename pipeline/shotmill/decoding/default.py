@@ -7,6 +7,7 @@ import numpy as np
 from shotmill.decoding.confidence import vouched_for
 from shotmill.decoding.default_long import parallel_window
 from shotmill.decoding.default_matchable import pairing_stage, suits_matching
+from shotmill.decoding.distance import HIGH_DISTANCE
 from shotmill.decoding.nesting import stages_of, with_bp, with_each
 from shotmill.decoding.settings import (
     Auto,
@@ -28,7 +29,7 @@ from shotmill.decoding.settings import (
 from shotmill.decoding.stages.parts import kinds_of_parts
 from shotmill.decoding.stages.propagation import MOST_OSD_CHECKS
 from shotmill.decoding.tabulation import PartSizes
-from shotmill.decoding.views import HIGH_DISTANCE, Views
+from shotmill.decoding.views import Views
 from shotmill.problems.model import Model
 
 _ONE_FAULT_DISTANCE, _TWO_FAULT_DISTANCE = 3, 5  # the least that correct so many faults

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shotmill.decoding.distance import rough_distance
+from shotmill.decoding.distance import logicals_by_weight
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.settings import Window
 from shotmill.decoding.views import View, Views
@@ -11,7 +11,7 @@ from shotmill.problems.model import Model
 
 _FEWEST_WIDTHS = 2  # in the whole model. A shorter one is decoded as quickly whole.
 _LEAST_STEP = 12  # Fewer cuts mean less work, but BP must get a whole stretch right at once.
-_TRIED_LAYERS = 3
+_TRIED_LAYERS, _TRIALS, _HEAVIEST_LOGICAL = 3, 2, 100
 
 
 def parallel_window(views: Views) -> Window | None:
@@ -32,4 +32,4 @@ def _is_memory(views: Views, view: View) -> bool:
     firsts = first_rows(graph.checks)
     near = np.flatnonzero((firsts >= first) & (firsts < end))
     model = Model(graph.checks[:, near], graph.observables[:, near], graph.probabilities[near])
-    return rough_distance(Graph.of(model), len(near) + 1) <= len(near)
+    return bool(logicals_by_weight(Graph.of(model), _HEAVIEST_LOGICAL, _TRIALS).any())

@@ -1,40 +1,53 @@
 """A quick, rough estimate of a graph's distance, from which the default decides how wary to be."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse.csgraph import breadth_first_order
 
-from shotmill.bit_matrices import eliminate, rows_as_integers
 from shotmill.decoding.graph import Graph
+from shotmill.problems.draws import new_state
 from shotmill.problems.keys import row_keys
+from shotmill.problems.light_logicals import light_logicals
 
-_TRIALS = 8
-_MOST_CHECKS = 1000  # Of a larger graph, each trial looks at one neighbourhood.
-_VARIABLES_PER_CHECK = 5
-_LOW = 4  # The search ends on finding a distance so low.
+HIGH_DISTANCE = 12
+_TRIALS = 32
+_MOST_CHECKS, _NEIGHBOURHOODS = 1000, 8  # A larger graph is searched in a few neighbourhoods.
+_VARIABLES_PER_CHECK = 12
+_NEGLIGIBLE = 1e-3  # of the likeliest variable's probability
+_FEW, _NEARLY_HIGH = 8, 10
 
 
-def rough_distance(graph: Graph, most: int) -> int:
-    """The fewest variables found that flip an observable and fire no check, or else `most`.
+def rough_distance(graph: Graph) -> int:
+    """The fewest variables found that flip an observable and fire no check, up to HIGH_DISTANCE.
 
-    This is an upper bound. Each trial row-reduces the likelier variables in a shuffled order, so
-    it finds the logical operators that are light and plentiful, which are those that cause errors.
+    A few such sets that are nearly that large cause few errors, so they are overlooked. The gross
+    code's circuit has these.
     """
-    flipping = np.flatnonzero(np.diff(graph.observables.indptr))
+    counts = logicals_by_weight(graph, HIGH_DISTANCE, _TRIALS)
+    if counts.sum() <= _FEW and not counts[:_NEARLY_HIGH].any():
+        return HIGH_DISTANCE
+    return int(np.flatnonzero(counts)[0])
+
+
+def logicals_by_weight(graph: Graph, most: int, trials: int) -> NDArray[np.int64]:
+    """How many logical errors so many trials find, of each number of variables below `most`."""
+    is_usable = graph.probabilities >= _NEGLIGIBLE * graph.probabilities.max(initial=0)
+    flipping = np.flatnonzero(is_usable & (np.diff(graph.observables.indptr) > 0))
+    flipping = flipping[np.argsort(row_keys(flipping))]
     neighbours = graph.checks.astype(np.bool_) @ graph.checks.T.astype(np.bool_)
-    for trial in range(_TRIALS if len(flipping) else 0):
-        shuffle = row_keys(np.arange(graph.num_variables) + trial * graph.num_variables)
-        seed = flipping[shuffle[flipping].argmin()]
-        centre = graph.checks.indices[graph.checks.indptr[seed]]
-        near = breadth_first_order(neighbours, centre, return_predecessors=False)[:_MOST_CHECKS]
-        checks = graph.checks[near]
-        inside = np.flatnonzero(np.diff(checks.indptr) == graph.variable_degrees)
-        order = np.argsort(-graph.probabilities[inside] * shuffle[inside], kind="stable")
-        chosen = inside[order[: _VARIABLES_PER_CHECK * len(near)]]
-        flips = list(rows_as_integers(graph.observables[:, chosen]))
-        for rest, variables in eliminate(rows_as_integers(checks[:, chosen].T)):
-            is_lighter = not rest and variables.bit_count() < most
-            if is_lighter and any((variables & each).bit_count() % 2 for each in flips):
-                most = variables.bit_count()
-        if most <= _LOW:
-            break
-    return most
+    centres = flipping[: 1 if graph.num_checks <= _MOST_CHECKS else min(trials, _NEIGHBOURHOODS)]
+    counts, state = np.zeros(most, np.int64), new_state()
+    for centre in centres:
+        checks = graph.checks
+        if graph.num_checks > _MOST_CHECKS:
+            first = checks.indices[checks.indptr[centre]]
+            near = breadth_first_order(neighbours, first, return_predecessors=False)
+            checks = checks[near[:_MOST_CHECKS]]
+        inside = np.flatnonzero(is_usable & (np.diff(checks.indptr) == graph.variable_degrees))
+        likeliest = np.argsort(-graph.probabilities[inside], kind="stable")
+        inside = np.sort(inside[likeliest[: _VARIABLES_PER_CHECK * checks.shape[0]]])
+        if len(firsts := np.searchsorted(inside, flipping[np.isin(flipping, inside)])):
+            searched = checks[:, inside], graph.observables[:, inside]
+            firsts = np.resize(firsts, trials // len(centres))
+            counts += light_logicals(*searched, firsts, len(inside), most, state).counts
+    return counts

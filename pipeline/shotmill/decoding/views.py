@@ -21,7 +21,6 @@ from shotmill.problems.model import Model
 
 View = Literal["all", "basis", "other"]
 OPPOSITE: dict[View, View] = {"basis": "other", "other": "basis"}
-HIGH_DISTANCE = 12
 _SAMPLE_LAYERS = 24
 _END_LAYERS = 3  # So many at each end of a memory may differ from the rest.
 
@@ -175,7 +174,7 @@ class Views:
             return self.window.distance
         if self.sample is not self:
             return self.sample.distance
-        return min(rough_distance(self.graph(view), HIGH_DISTANCE) for view in self.deciding)
+        return min(rough_distance(self.graph(view)) for view in self.deciding)
 
     @cached_property
     def has_twins(self) -> bool:
