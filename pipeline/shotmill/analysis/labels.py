@@ -33,6 +33,8 @@ def split_labels(dataset: xr.Dataset) -> tuple[xr.Dataset, pd.DataFrame]:
     dims = dataset.shots.dims
     filled = np.argwhere(dataset.shots.notnull().values)  # a grid has empty cells
     picks = {dim: xr.Variable("point", along) for dim, along in zip(dims, filled.T, strict=True)}
+    if dims == ("point",) and len(filled) == dataset.sizes["point"]:
+        picks = {}  # Picking every point would only copy them all.
     columns = {
         name: np.broadcast_to(values.variable.isel(picks, missing_dims="ignore"), len(filled))
         for name, values in dataset.coords.items()
