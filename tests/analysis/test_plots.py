@@ -74,7 +74,7 @@ def test_rounds_that_follow_the_distance_do_not_break_a_curve(sweep):
     (axes,) = plot_rates(surface.assign_coords(code="bb"), x="distance", per="shot").axes
     assert axes.lines[0].get_xydata().tolist() == [[6, 0.09], [12, 0.09]]
     with pytest.raises(ShotmillError, match="label of numbers"):
-        plot_rates(sweep, x="code")
+        plot_rates(sweep, x="decoder")
 
 
 def test_names_part_curves_only_where_they_say_more_than_the_labels(tmp_path):

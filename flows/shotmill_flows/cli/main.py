@@ -58,7 +58,7 @@ def _options(
 @app.command()
 def run(
     spec: Annotated[
-        str, typer.Argument(help="A TOML file, or an example: quickstart, gross, bicycle.")
+        str, typer.Argument(help="A TOML file, or an example: quickstart, gross, bicycle, search.")
     ],
     out: Out,
     backend: Backend = "auto",

@@ -58,12 +58,20 @@ def show(
     superseded: Annotated[
         bool | None, typer.Option("--superseded", help="Also list points that later runs replaced.")
     ] = None,
+    sort: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Order by rate, a count or a label. -k is falling order. Repeat it to break ties.",
+        ),
+    ] = None,
     where: Where = None,
     fill: Fill = None,
 ) -> None:
     """Print the results of a sweep or a study."""
     from shotmill.analysis import curves
     from shotmill.analysis.labels import current_points
+    from shotmill.analysis.sorting import sort_points
     from shotmill_flows.tables.layout import print_table
     from shotmill_flows.tables.sweeps import combined_table, failure_lines, results_table
 
@@ -74,11 +82,13 @@ def show(
 
         if csv:
             raise ShotmillError("sinter's CSV is for sweeps. For a study, use `shotmill export`.")
-        _refuse(options | _given(superseded=superseded), "a study")
+        _refuse(options | _given(superseded=superseded, sort=sort), "a study")
         console.print(study_table(dataset))
         _print_lines(dataset.attrs.get("findings", ()))
         return
     shown, notes = (dataset, []) if superseded else current_points(dataset)
+    if sort and not combine_bases:
+        shown = sort_points(shown, sort, per)
     if csv:
         from shotmill.analysis.sinter_points import csv_lines
 
@@ -89,6 +99,7 @@ def show(
     if combine_bases:
         _refuse(_given(superseded=superseded), "--combine-bases")
         rated = curves.combine_bases(dataset, per=per or "shot")
+        rated = sort_points(rated, sort) if sort else rated
         table, notes = combined_table(rated, per or "shot"), rated.notes
     else:
         table = results_table(shown, console.width, per or "shot")
@@ -108,7 +119,10 @@ def plot(
             "against the share of shots discarded."
         ),
     ] = None,
-    x: Annotated[str | None, typer.Option(help="The label along the axis, if not p.")] = None,
+    x: Annotated[
+        str | None,
+        typer.Option(help="The label along the axis, if not p: code, or one of numbers."),
+    ] = None,
     per: Per = None,
     combine_bases: CombineBases = None,
     break_even: Annotated[

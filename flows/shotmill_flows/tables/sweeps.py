@@ -9,6 +9,7 @@ import pandas as pd
 from rich.table import Table
 from rich.text import Text
 
+from shotmill.analysis.code_sizes import SIZE_LABELS
 from shotmill.analysis.curves import curve_names
 from shotmill.analysis.labels import (
     BOOKKEEPING,
@@ -48,6 +49,7 @@ def results_table(
     shown, failed = rated.isel(point=rows), labels["failed"].notna().tolist()[rows]
     rates, intervals = zip(*_rate_cells(shown), strict=True) if failed else ((), ())
     numbers = {
+        **_size_cells(labels, rows),
         "shots": _whole(shown.shots.values),
         "discards": _whole(shown.discards.values),
         "errors": _whole(shown.errors.values),
@@ -145,6 +147,15 @@ def _point_names(labels: pd.DataFrame, rows: slice, within: Any) -> dict[str, li
     return {
         "problem": names["problem"].tolist()[rows],
         "decoder": _told_apart(names["decoder"].tolist()[rows], shown.dropna(axis=1, how="all")),
+    }
+
+
+def _size_cells(labels: pd.DataFrame, rows: slice) -> dict[str, Any]:
+    """n and k, if several codes are compared."""
+    sizes = labels.filter(SIZE_LABELS if "code" in labels and labels["code"].nunique() > 1 else ())
+    return {
+        name: [text.removeprefix(f"{name}=") for text in describe(sizes[[name]][rows])]
+        for name in sizes
     }
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from shotmill.analysis.code_sizes import SIZE_LABELS
 from shotmill.analysis.labels import (
     BOOKKEEPING,
     count_of,
@@ -143,8 +144,15 @@ def _without_labels(name: str, *labels: str) -> str:
 def _dependent_labels(labels: pd.DataFrame, x: str) -> list[str]:
     """Labels that change whenever `x` does, as rounds may with distance, or idle noise with p."""
     candidates = [*other_labels(labels), *(["rounds"] if x == "distance" else [])]
-    steps = labels[x].nunique()
-    return [
+    steps, sizes = labels[x].nunique(), ("distance", *SIZE_LABELS)
+    # The sizes of each code follow each other, though another code's need not be in step.
+    followers = (*sizes, "num_observables", "rounds") if x in SIZE_LABELS else sizes * (x in sizes)
+    of_code = [
+        name
+        for name in followers
+        if name in labels and not telling_labels(labels, [name], given=["code", "problem", x])
+    ]
+    return of_code + [
         name
         for name in candidates
         if name != x

@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from shotmill.analysis.code_sizes import SIZE_LABELS, sizes_from_sources, with_shared_sizes
 from shotmill.analysis.labels import with_labels
 from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES
 from shotmill.analysis.saved import Runs, read_saved, saved_engine
@@ -69,7 +70,7 @@ def load(path: Source) -> xr.Dataset:
     counters = {name: contents.counts[:, column] for name, column in contents.counters.items()}
     folder = path.absolute() / MODELS
     files = [name and f"{folder}/{name}" for name in contents.labels["model_file"]]
-    return _assemble(contents.labels | {"model_file": files}, counters, contents.runs)
+    return _assemble(contents.labels | {"model_file": files}, counters, contents.runs, {})
 
 
 def to_grid(dataset: xr.Dataset, *dimensions: str) -> xr.Dataset:
@@ -111,7 +112,8 @@ def _load_csv(path: FilePath) -> xr.Dataset:
     points, counts = read_csv(path)
     labels = {label.name: [point.get(label.name) for point in points] for label in schema.LABELS}
     counters = {str(name): column.to_numpy() for name, column in pd.DataFrame(counts).items()}
-    return _assemble(labels, counters, [])
+    sizes = pd.DataFrame(points, columns=list(SIZE_LABELS), dtype=float).dropna(axis=1, how="all")
+    return _assemble(labels, counters, [], dict(sizes.items()))
 
 
 def _load_saved(path: Path, engine: str) -> xr.Dataset:
@@ -125,7 +127,10 @@ def _load_saved(path: Path, engine: str) -> xr.Dataset:
 
 
 def _assemble(
-    labels: Mapping[str, Sequence[Any]], counters: Counters, runs: list[dict[str, Any]]
+    labels: Mapping[str, Sequence[Any]],
+    counters: Counters,
+    runs: list[dict[str, Any]],
+    others: Mapping[str, Any],
 ) -> xr.Dataset:
     points = len(labels["id"])
     dataset = xr.Dataset(
@@ -138,21 +143,23 @@ def _assemble(
     limits = np.array([*schema.LIMITS, ""], object).take(dataset.ended_by.values, mode="clip")
     dataset["ended_by"] = dataset.ended_by.copy(data=limits)
     dataset["seconds"] = (dataset.microseconds / 1e6).assign_attrs(dataset.microseconds.attrs)
-    return _labelled(dataset.drop_vars("microseconds"), labels, {})
+    return _labelled(dataset.drop_vars("microseconds"), labels, others)
 
 
 def _labelled(
     bare: xr.Dataset, stored: Mapping[str, Sequence[Any]], others: Mapping[str, Any]
 ) -> xr.Dataset:
-    """`stored` has the labels as a store holds them. `others` fill in what `metadata` lacks."""
+    """`stored` has the labels as a store holds them. `others` fill in what `metadata` lacks, and
+    so do the sizes of the points' codes."""
     columns = {label.name: _column(label, stored[label.name]) for label in schema.LABELS}
     columns["superseded"] = np.array([flag == 1 for flag in stored["superseded"]], np.bool_)
     columns |= _metadata_labels(stored["metadata"])
-    for name, values in others.items():
+    sizes = sizes_from_sources(stored).dropna(axis=1, how="all")
+    for name, values in (*others.items(), *sizes.items()):
         known = pd.Series(columns.get(name, values))
-        filled = known.combine_first(values) if known.count() < values.count() else known
+        filled = known.combine_first(values) if values[known.isna()].count() else known
         columns[name] = filled.to_numpy()
-    return with_labels(bare, pd.DataFrame(columns))
+    return with_labels(bare, with_shared_sizes(pd.DataFrame(columns)))
 
 
 def _variable(variable: Variable, counters: Counters, points: int) -> xr.DataArray:

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from shotmill.analysis.code_sizes import with_shared_sizes
 from shotmill.analysis.dataset import load
 from shotmill.analysis.labels import (
     BOOKKEEPING,
@@ -71,7 +72,7 @@ def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
         fullest_first = np.argsort(-bare[CONFIDENCE_SHOTS.name].values.sum(axis=1))
         fullest = fullest_first[first_rows(points[fullest_first])]
         merged.update(bare[[CONFIDENCE_SHOTS.name, CONFIDENCE_ERRORS.name]].isel(point=fullest))
-    return with_labels(merged, labels.iloc[kept]).assign_attrs(runs=Runs(runs))
+    return with_labels(merged, with_shared_sizes(labels.iloc[kept])).assign_attrs(runs=Runs(runs))
 
 
 def _superseded(labels: pd.DataFrame, origins: NDArray[Any], changed: NDArray[Any]) -> Any:

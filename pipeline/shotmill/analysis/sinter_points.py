@@ -9,6 +9,7 @@ import pandas as pd
 import sinter
 import xarray as xr
 
+from shotmill.analysis.code_sizes import SIZE_LABELS
 from shotmill.analysis.labels import BOOKKEEPING, SHORT_NAMES, split_labels
 from shotmill.errors import printable
 from shotmill.formats.sinter_csv import OWN_KEY, format_rows, is_own_row, read_rows
@@ -36,7 +37,7 @@ def csv_lines(dataset: xr.Dataset) -> Iterator[str]:
 def sinter_rows(dataset: xr.Dataset) -> Iterator[sinter.TaskStats]:
     """A row for each point. A point's id is its `strong_id`."""
     bare, labels = split_labels(dataset)
-    points = labels[list(_LABELS)].convert_dtypes().to_dict("records")
+    points = labels.filter([*_LABELS, *SIZE_LABELS]).convert_dtypes().to_dict("records")
     totals = bare[[*_COUNTS, *_CUSTOM_COUNTS]].to_dataframe().astype(int).to_dict("records")
     return map(_row, points, totals, bare.seconds.values.tolist(), bare[_ENDED_BY].values)
 
@@ -76,6 +77,9 @@ def _labels(row: sinter.TaskStats) -> Values:
     if is_own_row(row):
         both = given | given[OWN_KEY]
         labels = {k: v for k, v in both.items() if k in _LABELS and _can_hold(_LABELS[k], v)}
+        # A point that is not made from a code has no n of ours, and its k is no label.
+        if type(both.get("n")) is int and '"n":' not in labels.get("metadata", ""):
+            labels |= {name: both[name] for name in SIZE_LABELS if type(both.get(name)) is int}
     elif isinstance(given, dict):
         labels = _foreign_labels(given)
     else:

@@ -52,12 +52,12 @@ def code_distance(code: Code, distance: int | None) -> int:
     return distance
 
 
-def code_size(code: Code, distance: int) -> tuple[int, int]:
-    """n and k: how many data qubits the code has, and how many logical ones."""
+def code_qubits(code: Code, distance: int) -> int:
+    """How many data qubits it has."""
     if code in BICYCLE_CODES:
-        return BICYCLE_CODES[code].code.css_code().size
+        return 2 * BICYCLE_CODES[code].code.ell * BICYCLE_CODES[code].code.m
     qubits = {"surface": distance**2, "color": (3 * distance**2 + 1) // 4, "repetition": distance}
-    return qubits[code], 1
+    return qubits[code]
 
 
 def memory_circuit(

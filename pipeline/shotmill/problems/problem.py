@@ -4,6 +4,7 @@ Stores keep these as JSON, so a new field needs a default.
 """
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,13 @@ from pydantic import TypeAdapter
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.bicycle import BicycleCode, bicycle_name
 from shotmill.problems.circuit_text import read_circuit
-from shotmill.problems.codes import BICYCLE_CODES, Code, bicycle_circuit, code_size, memory_circuit
+from shotmill.problems.codes import (
+    BICYCLE_CODES,
+    Code,
+    bicycle_circuit,
+    code_qubits,
+    memory_circuit,
+)
 from shotmill.problems.css import css_circuit
 from shotmill.problems.css_code import Basis, CssCode
 from shotmill.problems.labels import KNOWN, Value, name_labels, standard_names
@@ -102,7 +109,7 @@ class BuiltInProblem(_Problem):
         return BICYCLE_CODES[self.code].code.css_code() if self.code in BICYCLE_CODES else None
 
     def code_size(self) -> tuple[int, int]:
-        return code_size(self.code, self.distance)
+        return super().code_size() or (code_qubits(self.code, self.distance), 1)
 
     def known_distance(self) -> int:
         return self.distance
@@ -226,3 +233,18 @@ Problem = BuiltInProblem | BicycleProblem | CssProblem | MatrixProblem | FilePro
 def problem_from_json(text: str) -> Problem:
     problem: Problem = TypeAdapter(Problem).validate_python(json.loads(text))
     return problem
+
+
+def stored_code(text: str | None) -> tuple[bool, int | None]:
+    """Whether a stored problem is made from a code, and that code's n if it is known.
+
+    It reads no file and checks nothing, since a store may have 100,000 problems.
+    """
+    with suppress(ValueError, TypeError, KeyError):  # The points of a CSV have no text.
+        fields = json.loads(text or "")
+        if "hx" in fields:
+            return True, fields.get("n")
+        if "ell" in fields:
+            return True, 2 * fields["ell"] * fields["m"]
+        return True, code_qubits(fields["code"], fields["distance"])
+    return False, None

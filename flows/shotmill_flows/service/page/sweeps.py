@@ -113,7 +113,7 @@ def _html(stores: Sequence[Store], dataset: xr.Dataset, page: Page, *, apart: bo
         "version": "".join(store.version for store in stores),
         "units": UNITS,
         "figures": _FIGURES,
-        "axes": ["p", *(name for name in numbers if numbers[name].nunique() > 1)],
+        "axes": ["p", *(name for name in (*numbers, "code") if labels[name].nunique() > 1)],
         "has_bases": labels["basis"].nunique() > 1 or "combine" in page.query,
         "filters": _filters(varying),
     }

@@ -29,6 +29,7 @@ from shotmill.analysis.labels import (
     telling_labels,
 )
 from shotmill.analysis.plots import figures
+from shotmill.analysis.plots.codes import code_columns, name_columns
 from shotmill.analysis.rates import (
     NEEDED_LABELS,
     RATE_NAMES,
@@ -59,7 +60,8 @@ def plot_rates(
 
     Args:
         dataset: A sweep's results. Seeds are pooled.
-        x: A label of numbers. Points that lack it go in a panel of their own, by problem.
+        x: A label of numbers. Points that lack it go in a panel of their own, by problem. Or
+            "code", for a column for each code, in order of n and then of rate.
         per: As for `error_rates`. The default is "round" if every point has the labels for that,
             and otherwise "shot".
         combine_bases: Draw the rate of a failure in either of the X and Z memories.
@@ -74,9 +76,11 @@ def plot_rates(
     per = per or natural_unit(current_points(dataset)[0])
     rates = Rates(dataset, per, combine_bases=combine_bases)
     check_labels(rates.labels, [x])
+    if x == "code" and len(rates.labels):
+        return _plot_codes(rates)
     places = pd.to_numeric(rates.labels[x], errors="coerce").astype(float)
     if (places.isna() & rates.labels[x].notna()).any():
-        raise ShotmillError(f"x is {x!r}, but must be a label of numbers, such as p or distance")
+        raise ShotmillError(f"x is {x!r}, but must be code, or a label of numbers such as p or n")
     if x == "p":
         places = places.where(places > 0)  # the axis is logarithmic
     no_x = rates.labels[places.isna()]
@@ -217,6 +221,24 @@ def plot_discards(dataset: xr.Dataset) -> Figure:
     return figure
 
 
+def _plot_codes(rates: Rates) -> Figure:
+    figure, (axes,) = figures.new_figure(rates.notes)
+    columns, labels = code_columns(rates.labels, rates.interval)
+    styles, entries = figures.styles_of(labels, lines=False)
+    _draw_points(axes, _side_by_side(columns), rates.interval, styles)
+    name_columns(axes, rates.labels, columns)
+    entries += _finish_rate_axis(axes, rates.interval, rates.per)
+    figures.add_title(axes, rates.labels)
+    figures.add_legend(axes, entries)
+    return figure
+
+
+def _side_by_side(columns: Any) -> Floats:
+    """Places that spread out the points of each column."""
+    beside = pd.Series(columns).groupby(columns)
+    return np.asarray(columns + 0.6 * ((beside.cumcount() + 0.5) / beside.transform("size") - 0.5))
+
+
 def _bin_edges(bins: Any) -> Floats:
     """The last bin ends where the next would begin: bins are 1 wide to 16, then 4 to a doubling."""
     last = int(bins[-1])
@@ -266,9 +288,7 @@ def _draw_by_problem(
     """A column for each problem, in which its decoders stand side by side."""
     problems = labels.drop(columns=[*DECODER_LABELS, "settings"], errors="ignore")
     columns = group_numbers(problems)
-    beside = pd.Series(columns).groupby(columns)
-    offsets = 0.6 * ((beside.cumcount() + 0.5) / beside.transform("size") - 0.5)
-    _draw_points(axes, columns + offsets.to_numpy(), interval, styles)
+    _draw_points(axes, _side_by_side(columns), interval, styles)
     distinct = problems.iloc[first_rows(columns)]
     main = ["code", "problem"]
     names = describe(distinct[main + telling_labels(distinct, distinct.columns, given=main)])
