@@ -20,7 +20,9 @@ def proven_weight(model, **options):
     return found.weight
 
 
-@pytest.mark.parametrize(("code", "published"), [("bb72", 6), ("bb90", 8), ("bb108", 8)])
+@pytest.mark.parametrize(
+    ("code", "published"), [("bb72", 6), ("bb90", 8), ("bb108", 8), ("bb144", 10)]
+)
 def test_published_circuit_distances_are_reached(code, published):
     assert proven_weight(built_in(code, 0.001), target=published) == published
 

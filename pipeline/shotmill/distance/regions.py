@@ -20,26 +20,30 @@ from shotmill.problems.parts import without_empty_rows
 Indices = NDArray[np.int64]
 
 _WINDOWS = 2, 4  # layers of detectors
-_QUICK_DETECTORS = 4000  # Only the smallest region may have more, since its batches take so long.
+_QUICK_DETECTORS = 4000  # Only a basis's smallest region may have more, since OSD is then slow.
 
 
 def regions_of(model: Model) -> list[Indices]:
     """Each region's faults, smallest first. All of the regions flip some observable."""
-    regions = [
-        region
-        for faults in _bases(model)
-        for region in (*_windows(model, faults), faults)
-        if model.observables[:, region].nnz
-    ]
-    regions.sort(key=len)
-    sizes = [len(np.unique(model.checks[:, region].indices)) for region in regions]
-    if sizes and sizes[0] > MOST_OSD_CHECKS:
+    regions, too_large = [], []
+    for faults in _bases(model):
+        nested = [each for each in (*_windows(model, faults), faults) if _can_flip(model, each)]
+        for place, region in enumerate(nested):
+            detectors = len(np.unique(model.checks[:, region].indices))
+            if detectors <= (_QUICK_DETECTORS if place else MOST_OSD_CHECKS):
+                regions.append(region)
+            else:
+                too_large.append(detectors)
+    if too_large and not regions:
         raise ShotmillError(
-            f"the search for a distance would decode {sizes[0]:,} detectors at once, and its "
-            f"limit is {MOST_OSD_CHECKS:,}"
+            f"the search for a distance would decode {min(too_large):,} detectors at once, and its "
+            f"limit is {MOST_OSD_CHECKS:,}. With seconds = 0, it looks only for one or two faults."
         )
-    most = max([_QUICK_DETECTORS, *sizes[:1]])
-    return [region for region, size in zip(regions, sizes, strict=True) if size <= most]
+    return sorted(regions, key=len)
+
+
+def _can_flip(model: Model, faults: Indices) -> bool:
+    return bool(model.observables[:, faults].nnz)
 
 
 def _bases(model: Model) -> Iterator[Indices]:

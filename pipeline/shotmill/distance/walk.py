@@ -26,11 +26,11 @@ from shotmill.problems.parts import without_empty_rows
 
 Indices = NDArray[np.int64]
 
-_SETTINGS = MinSum(max_iterations=10, scale=0.8, osd_order=10)
+_SETTINGS = MinSum(max_iterations=10, scale=0.9, osd_order=10)
 _PRIOR = 0.01
-_JITTER = 0.6  # the most by which a fault's weight is changed, as a share of it
-_DISCOUNT = 0.7  # the share of its weight that a fault loses if the walker has all its detectors
-_PATIENCE = 8  # steps
+_JITTER = 0.5  # the most by which a fault's weight is changed, as a share of it
+_DISCOUNT = 0.9  # the share of its weight that a fault loses if the walker has all its detectors
+_PATIENCE = 15  # steps
 _FIRST_WALKERS, _MOST_PRIORS = 8, 20_000_000
 _STEP_SECONDS = 0.05  # The walkers are doubled until a step takes so long.
 _NOTHING = np.iinfo(np.int64).max  # the weight of a walker that holds no error
