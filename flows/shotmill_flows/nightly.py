@@ -24,8 +24,9 @@ from shotmill.sweep.run import Run, open_run
 from shotmill.sweep.spec import OpenSweep
 from shotmill_flows.logs import log
 from shotmill_flows.repeating import repeating
-from shotmill_flows.reporting import Progress, publish_study, publish_sweep, reporting_progress
+from shotmill_flows.reporting import Progress, publish_sweep, reporting_progress
 from shotmill_flows.session import Session, if_stopped, in_session
+from shotmill_flows.study import publish_study
 from shotmill_flows.terminal import printable_lines
 
 _SAVE_SECONDS = 10

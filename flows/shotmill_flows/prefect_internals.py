@@ -11,7 +11,6 @@ from prefect.exceptions import Abort, ObjectNotFound, Pause
 from prefect.logging.handlers import APILogWorker
 from prefect.states import Cancelled
 from prefect.utilities.callables import parameter_schema
-from prefect.utilities.schema_tools.hydration import HydrationContext, HydrationError, hydrate
 from starlette.types import ASGIApp
 
 from shotmill.errors import ShotmillError
@@ -60,6 +59,9 @@ def _name_words(kind: str) -> frozenset[str]:
 
 def plain_values(parameters: dict[str, Any]) -> dict[str, Any]:
     """The UI sends some fields as JSON text, and the server leaves a schedule's as they came."""
+    # This imports SQLAlchemy, which only `serve` needs.
+    from prefect.utilities.schema_tools.hydration import HydrationContext, HydrationError, hydrate
+
     try:
         return hydrate(parameters, HydrationContext(raise_on_error=True))
     except HydrationError as error:

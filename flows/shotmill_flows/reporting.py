@@ -6,9 +6,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 import httpx
-import xarray as xr
 
-from shotmill import load, plot_rates, plot_study
+from shotmill import load, plot_rates
 from shotmill.analysis.labels import count_of
 from shotmill.analysis.plots.figures import render
 from shotmill.analysis.plots.sweeps import natural_unit
@@ -20,12 +19,11 @@ from shotmill_flows.logs import log
 from shotmill_flows.progress import LOG_SECONDS, logging_progress
 from shotmill_flows.repeating import repeating
 from shotmill_flows.tables.layout import records
-from shotmill_flows.tables.studies import study_table
 from shotmill_flows.tables.sweeps import endings_line, results_table
 
 _PROGRESS_SECONDS = 5
 _MOST_ROWS = 1000
-_DPI = 100
+DPI = 100
 
 
 class Progress(NamedTuple):
@@ -95,11 +93,6 @@ def publish_sweep(cards: Cards, run: Run) -> str:
     rest = f", for the first {_MOST_ROWS:,} points" if points > _MOST_ROWS else ""
     table = results_table(dataset, None, per, rows=slice(_MOST_ROWS))
     cards.table(records(table), f"Error rates {UNITS[per]}{rest}. {endings}")
-    figure = render(lambda: plot_rates(dataset, per=per), "png", dpi=_DPI)
+    figure = render(lambda: plot_rates(dataset, per=per), "png", dpi=DPI)
     cards.figure(figure, f"Error rates {UNITS[per]}.")
     return endings
-
-
-def publish_study(cards: Cards, dataset: xr.Dataset) -> None:
-    cards.table(records(study_table(dataset)), "The time of each case.")
-    cards.figure(render(lambda: plot_study(dataset), "png", dpi=_DPI), "The study's figure.")

@@ -3,15 +3,21 @@
 from functools import partial
 from typing import Any
 
+import xarray as xr
 from prefect import flow
 from prefect.runtime import flow_run
 
+from shotmill import plot_study
+from shotmill.analysis.plots.figures import render
 from shotmill.bench.run import open_study
 from shotmill.bench.studies import StudyName, built_in_study
 from shotmill.decoding.devices import BackendChoice
+from shotmill_flows.artifacts import Cards
 from shotmill_flows.logs import log
-from shotmill_flows.reporting import Progress, publish_study, reporting_progress
+from shotmill_flows.reporting import DPI, Progress, reporting_progress
 from shotmill_flows.session import Session, if_stopped, in_session
+from shotmill_flows.tables.layout import records
+from shotmill_flows.tables.studies import study_table
 
 
 def _name_run() -> str:
@@ -59,3 +65,8 @@ def study_flow(
         return list(dataset.findings)
 
     return in_session(work, session, backend, workers, scheduler, certs)
+
+
+def publish_study(cards: Cards, dataset: xr.Dataset) -> None:
+    cards.table(records(study_table(dataset)), "The time of each case.")
+    cards.figure(render(lambda: plot_study(dataset), "png", dpi=DPI), "The study's figure.")

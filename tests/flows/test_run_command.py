@@ -9,6 +9,7 @@ import signal
 import sqlite3
 import time
 from contextlib import closing, suppress
+from socketserver import BaseRequestHandler
 
 import httpx
 import psutil
@@ -17,7 +18,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
-from commands import Command, refusing_proxy, shots_in, wait_until
+from commands import Command, listening, refusing_proxy, shots_in, wait_until
 from shotmill import collect, load
 from shotmill.bench.studies import built_in_study
 from shotmill.store.studies import writing_study
@@ -177,10 +178,25 @@ def test_control_characters_stay_text(tmp_path):
 
 
 def test_a_bad_spec_gets_one_line(tmp_path):
-    code, output = start(tmp_path, "max_shoots = 5").wait()
+    command = start(tmp_path, "max_shoots = 5")
+    code, output = command.wait()
     expected = "error: sweep.toml: stop: unknown key 'max_shoots'. Did you mean 'max_shots'?\n"
     assert (code, output) == (1, expected)
     assert not (tmp_path / "a.zarr").exists()
+    assert not command.descendants()
+
+
+def test_the_temporary_server_opens_nothing_if_a_profile_names_another(tmp_path):
+    with listening(BaseRequestHandler) as port:  # It hangs up on every caller.
+        (home := tmp_path / "home").mkdir()
+        (home / "profiles.toml").write_text(
+            f'active = "lab"\n[profiles.lab]\nPREFECT_API_URL = "http://127.0.0.1:{port}/api"'
+        )
+        env = {"PREFECT_HOME": str(home), "PREFECT_CLIENT_MAX_RETRIES": "0"}
+        command = start(tmp_path, "max_shots = 5", env=env)
+        code, output = command.wait()
+    assert (code, f"{port}/api does not answer" in output) == (1, True), output
+    assert not any([*home.glob("prefect.db*"), *tmp_path.glob("a.zarr"), *command.descendants()])
 
 
 def test_a_read_only_home_is_named_by_serve(tmp_path):

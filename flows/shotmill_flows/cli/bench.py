@@ -35,19 +35,21 @@ def _add_study(name: StudyName) -> None:
         certs: Certs = None,
         prefect: UsePrefect = True,
     ) -> None:
-        from shotmill.analysis.dataset import load
-        from shotmill.analysis.plots.figures import check_figure_path, write_figure
-        from shotmill.bench.figures import plot_study
-        from shotmill.store.storage import store_path
-        from shotmill_flows.cli.figures import write_beside
-        from shotmill_flows.cli.jobs import study_job
-        from shotmill_flows.cli.runner import run_job
+        from shotmill_flows.cli.recorder import recording
 
-        if figure:
-            check_figure_path(figure)
-        findings = run_job(
-            study_job(name, out), backend, workers, scheduler, certs, prefect=prefect
-        )
+        with recording(prefect) as recorder:
+            from shotmill.analysis.dataset import load
+            from shotmill.analysis.plots.figures import check_figure_path, write_figure
+            from shotmill.bench.figures import plot_study
+            from shotmill.store.storage import store_path
+            from shotmill_flows.cli.figures import write_beside
+            from shotmill_flows.cli.jobs import study_job
+            from shotmill_flows.cli.runner import run_job
+
+            if figure:
+                check_figure_path(figure)
+            job = study_job(name, out)
+            findings = run_job(job, backend, workers, scheduler, certs, recorder=recorder)
         output().print(*findings, sep="\n")
         drawn = plot_study(load(out))
         if figure:

@@ -68,10 +68,13 @@ def run(
     prefect: UsePrefect = True,
 ) -> None:
     """Run a sweep, or resume one."""
-    from shotmill_flows.cli.jobs import sweep_job
-    from shotmill_flows.cli.runner import run_job
+    from shotmill_flows.cli.recorder import recording
 
-    run_job(sweep_job(spec, out), backend, workers, scheduler, certs, prefect=prefect)
+    with recording(prefect) as recorder:
+        from shotmill_flows.cli.jobs import sweep_job
+        from shotmill_flows.cli.runner import run_job
+
+        run_job(sweep_job(spec, out), backend, workers, scheduler, certs, recorder=recorder)
     results_cli.print_results(out)
     PlainConsole(stderr=True).out(f"Stored in {out}")
 
@@ -87,11 +90,15 @@ def tune(
     prefect: UsePrefect = True,
 ) -> None:
     """Search a decoder's settings, and print the best to paste into a spec."""
-    from shotmill_flows.cli.jobs import tune_job
-    from shotmill_flows.cli.runner import run_job
+    from shotmill_flows.cli.recorder import recording
 
-    job = tune_job(spec, seconds)
-    print(printable_lines(run_job(job, backend, workers, scheduler, certs, prefect=prefect)))
+    with recording(prefect) as recorder:
+        from shotmill_flows.cli.jobs import tune_job
+        from shotmill_flows.cli.runner import run_job
+
+        job = tune_job(spec, seconds)
+        best = run_job(job, backend, workers, scheduler, certs, recorder=recorder)
+    print(printable_lines(best))
 
 
 @app.command()

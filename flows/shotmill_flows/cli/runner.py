@@ -1,12 +1,11 @@
 """Running a command's job, with or without Prefect.
 
-The workers and Prefect's server start side by side, and the work begins as soon as it can.
+Prefect's server loads while the job is checked and the workers start, and the work does not wait
+for it.
 """
 
-import os
-import secrets
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from contextvars import copy_context
 from inspect import signature
 from pkgutil import resolve_name
@@ -18,38 +17,31 @@ import typer
 from shotmill.cluster.pool import Stopped, WorkerPool
 from shotmill.errors import ShotmillError
 from shotmill_flows.cli.jobs import Job
+from shotmill_flows.cli.recorder import Recorder
 from shotmill_flows.cli.signals import INTERRUPTED, stopping_with
-from shotmill_flows.prefect_home import redirect_unwritable_home
-from shotmill_flows.service.server import Server, await_task_runs, configured_server
 from shotmill_flows.terminal import PlainConsole
 
 _POLL_SECONDS = 0.02
 
 
-def run_job(job: Job, *options: Any, prefect: bool) -> Any:
-    """Run a job on `WorkerPool(*options)`, and return its result.
+def run_job(job: Job, *options: Any, recorder: Recorder | None) -> Any:
+    """Run a job on `WorkerPool(*options)`, and return its result. With a `recorder`, it is a
+    flow run.
 
     Ctrl-C, SIGTERM, or Cancel in Prefect's UI ends it between two commits, and exits.
     """
-    # The command shows what Prefect's log would, and reports an error once.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    if prefect:
-        redirect_unwritable_home()
     console = PlainConsole(stderr=True)
-    server: Server | None = None
 
     def start() -> None:
-        nonlocal server
         console.print("Starting...", style="dim")
-        needs_server = prefect and not configured_server()
+        if recorder:
+            recorder.start()
         signals.enter_context(stopping_with(pool.stopping.set))
-        if needs_server:
-            server = stack.enter_context(Server(f"shotmill:{secrets.token_urlsafe()}"))
 
     def is_ready() -> bool:
         if pool.stopping.is_set():
             raise Stopped
-        return server is None or server.has_started()
+        return recorder is None or recorder.has_started()
 
     try:
         with ExitStack() as signals, WorkerPool(*options) as pool, ExitStack() as stack:
@@ -57,23 +49,24 @@ def run_job(job: Job, *options: Any, prefect: bool) -> Any:
             work = stack.enter_context(job.open(pool, start))
             with job.show(work, console):
                 job.begin(work, lambda: True)
-                flow = prefect and resolve_name(job.flow)  # a slow import, while workers warm up
-                job.begin(work, is_ready)
-                while not is_ready():
-                    pool.stopping.wait(_POLL_SECONDS)
-                if not flow:
+                if not recorder:
                     return job.finish(work)
+                # These imports are slow, and the workers load their first job meanwhile.
                 from shotmill_flows.prefect_internals import run_flow
                 from shotmill_flows.session import Session
 
-                stack.enter_context(server.in_use() if server else nullcontext())
+                flow = resolve_name(job.flow)
+                job.begin(work, is_ready)
+                while not is_ready():
+                    pool.stopping.wait(_POLL_SECONDS)
+                stack.enter_context(recorder.in_use())
                 session = Session(pool, arguments := job.arguments(work), work)
                 parameters = signature(flow.fn).bind(*arguments, *options, session).arguments
                 # On the main thread, Prefect would take SIGTERM for itself, as a crash.
                 thread = stack.enter_context(ThreadPoolExecutor(1))
                 state = thread.submit(copy_context().run, run_flow, flow, parameters).result()
-                if server and (identity := state.state_details.flow_run_id):
-                    await_task_runs(identity, session.task_runs)
+                if identity := state.state_details.flow_run_id:
+                    recorder.await_task_runs(identity, session.task_runs)
                 if state.is_cancelled():
                     raise Stopped
                 return state.result()

@@ -35,10 +35,12 @@ class Server:
     """A server that begins to load when it is made, and stops when its `with` block ends.
 
     Given a `site`, it has the UI and the results page, and runs schedules. Without one, it only
-    records runs.
+    records runs. One that is `held` loads its code, but opens no database until `release`.
     """
 
-    def __init__(self, password: str | None, site: Site | None = None) -> None:
+    def __init__(
+        self, password: str | None, site: Site | None = None, *, held: bool = False
+    ) -> None:
         self._password, self._site = password, site
         host, port = (site.host, site.port) if site else ("127.0.0.1", 0)
         try:  # This process holds the socket, so callers wait, and do not fail, during a restart.
@@ -52,15 +54,26 @@ class Server:
         _bypass_proxy(host)
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - closed in __exit__
         self._start()
+        if not held:
+            self.release()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: Any) -> None:
+        self.stop()
         with suppress(subprocess.TimeoutExpired):
-            self._process.communicate(timeout=_STOP_SECONDS if self._serving else 0)
+            self._process.wait(_STOP_SECONDS if self._serving else 0)
         with self._process, self._log, self._listener:
             self._process.kill()
+
+    def release(self) -> None:
+        with suppress(BrokenPipeError):  # It has failed, and `kept_up` will say why.
+            os.write(cast(Any, self._process.stdin).fileno(), b"\n")
+
+    def stop(self) -> None:
+        """Tell the server to stop, and do not wait for it."""
+        cast(Any, self._process.stdin).close()
 
     @contextmanager
     def kept_up(self) -> Iterator[None]:
@@ -95,6 +108,7 @@ class Server:
             print("The server died, and is being started again.", file=sys.stderr)
             self._process.communicate()
             self._start()
+            self.release()
             self._wait()
 
     def _start(self) -> None:
@@ -155,10 +169,12 @@ def await_task_runs(flow_run: UUID, count: int) -> None:
     query = {"flow_runs": {"id": {"any_": [str(flow_run)]}}, "task_runs": ended}
     recorded, deadline = 0, time.monotonic() + _STOP_SECONDS
     with get_client(sync_client=True) as client:
-        while recorded < count and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-            if (found := client.request("POST", "/task_runs/count", json=query).json()) > recorded:
+        while (found := client.request("POST", "/task_runs/count", json=query).json()) < count:
+            if found > recorded:
                 recorded, deadline = found, time.monotonic() + _STOP_SECONDS
+            if time.monotonic() > deadline:
+                return
+            time.sleep(_POLL_SECONDS)
 
 
 def _bypass_proxy(host: str) -> None:

@@ -6,6 +6,7 @@ inside its functions, since the parent imports `Site` and must start quickly.
 
 import asyncio
 import json
+import os
 import socket
 import sys
 from contextlib import suppress
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 
 from starlette.types import ASGIApp
 
+from shotmill_flows.garbage import collect_less_often
 from shotmill_flows.service.origins import for_own_pages_only
 from shotmill_flows.service.retries import retrying_when_busy
 
@@ -50,26 +52,36 @@ def _app(site: Site | None, password: str | None) -> ASGIApp:
     return with_results_page(app, folders.results, password, has_ui=not site.joined)
 
 
+def _await_release() -> None:
+    if not sys.stdin.readline():
+        os._exit(0)  # The parent has gone, and nothing has been opened yet.
+
+
 async def _serve(listener: socket.socket, site: Site | None) -> None:
-    """Print a line once it is up, and serve until standard input closes."""
+    """Load, and wait for a line on standard input before opening the database. Print a line once
+    it is up, and serve until standard input closes."""
+    released = asyncio.get_running_loop().run_in_executor(None, _await_release)
     import filelock
     import uvicorn
     from prefect.settings import get_current_settings, temporary_settings
 
     settings = get_current_settings()
     password = secret.get_secret_value() if (secret := settings.server.api.auth_string) else None
-    with temporary_settings(
-        {
-            "server.ui.api_url": "/api",  # holds through any tunnel or proxy
-            "server.ui.static_directory": str(settings.home / "ui"),  # its own may be read-only
-            "server.ui.show_promotional_content": False,
-        }
-    ):
+    changes: dict[Any, object] = {
+        "server.ui.api_url": "/api",  # holds through any tunnel or proxy
+        "server.ui.static_directory": str(settings.home / "ui"),  # its own may be read-only
+        "server.ui.show_promotional_content": False,
+    }
+    if site is None:  # Only the UI needs the types of block, and registering them is slow.
+        changes["server.register_blocks_on_start"] = False
+        changes["server.memoize_block_auto_registration"] = False
+    with temporary_settings(changes):
         app = for_own_pages_only(_app(site, password), has_password=bool(password))
         lifespan: Any = "off" if site and site.joined else "auto"
         server = uvicorn.Server(
             uvicorn.Config(app, lifespan=lifespan, log_level="error", timeout_graceful_shutdown=1)
         )
+        await released
         with filelock.FileLock(settings.home / "shotmill-start.lock"):  # one migration at a time
             serving = asyncio.create_task(server.serve([listener]))
             while not server.started:
@@ -83,5 +95,6 @@ async def _serve(listener: socket.socket, site: Site | None) -> None:
 
 
 if __name__ == "__main__":
+    collect_less_often()
     _fields = json.loads(sys.argv[2])
     asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), _fields and Site(*_fields)))
