@@ -85,7 +85,7 @@ def small_sweep(stop, *, p=(0.01,), decoders=None, seed=0):
 def counts_of(dataset):
     """All of a dataset that must not depend on how it was run."""
     counts = dataset.drop_vars("seconds").sortby("id")
-    return {name: values.values.tolist() for name, values in counts.items()}
+    return {name: values.fillna(-1).values.tolist() for name, values in counts.items()}
 
 
 def open_cluster(workers):

@@ -19,7 +19,7 @@ from shotmill_flows.logs import log
 from shotmill_flows.progress import LOG_SECONDS, logging_progress
 from shotmill_flows.repeating import repeating
 from shotmill_flows.tables.layout import records
-from shotmill_flows.tables.sweeps import endings_line, results_table
+from shotmill_flows.tables.sweeps import endings_line, estimator_lines, results_table
 
 _PROGRESS_SECONDS = 5
 _MOST_ROWS = 1000
@@ -78,10 +78,10 @@ def sweep_progress(run: Run) -> Progress:
 
 def _share_done(status: Status, stop: Stop) -> float:
     """How far a point has come towards the nearest of its limits."""
-    totals = status.errors, status.shots, status.seconds
-    limits = stop.max_errors, stop.max_shots, stop.max_seconds
+    totals = status.share_of_errors, status.shots, status.seconds
+    limits = 1, stop.max_shots, stop.max_seconds
     shares = [total / limit for total, limit in zip(totals, limits, strict=True) if limit]
-    return 1 if status.finished else min(0.99, max(shares, default=0))
+    return 1 if status.finished else min(0.99, max(shares))
 
 
 def publish_sweep(cards: Cards, run: Run) -> str:
@@ -89,7 +89,7 @@ def publish_sweep(cards: Cards, run: Run) -> str:
     dataset = load(run.path)
     dataset = dataset.isel(point=dataset.id.isin([point.id for point in run.plan.points]).values)
     per, points = natural_unit(dataset), dataset.sizes["point"]
-    endings = endings_line(dataset)
+    endings = " ".join([endings_line(dataset), *estimator_lines(dataset)])
     rest = f", for the first {_MOST_ROWS:,} points" if points > _MOST_ROWS else ""
     table = results_table(dataset, None, per, rows=slice(_MOST_ROWS))
     cards.table(records(table), f"Error rates {UNITS[per]}{rest}. {endings}")

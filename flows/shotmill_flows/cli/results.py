@@ -73,7 +73,12 @@ def show(
     from shotmill.analysis.labels import current_points
     from shotmill.analysis.sorting import sort_points
     from shotmill_flows.tables.layout import print_table
-    from shotmill_flows.tables.sweeps import combined_table, failure_lines, results_table
+    from shotmill_flows.tables.sweeps import (
+        combined_table,
+        estimator_lines,
+        failure_lines,
+        results_table,
+    )
 
     dataset, console = read_results(stores, where, fill), output()
     options = _given(per=per, combine_bases=combine_bases)
@@ -105,7 +110,7 @@ def show(
         table = results_table(shown, console.width, per or "shot")
         notes = [f"{note} `shotmill show --superseded` lists every point." for note in notes]
     print_table(console, table)
-    _print_lines([*failure_lines(shown), *notes])
+    _print_lines([*failure_lines(shown), *estimator_lines(shown), *notes])
 
 
 @app.command()

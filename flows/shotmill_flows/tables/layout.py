@@ -68,7 +68,10 @@ def records(table: Table) -> list[dict[str, str]]:
     return [dict(zip(headers, row, strict=True)) for row in rows_of(table)]
 
 
-def rate_and_interval(best: float, low: float, high: float) -> tuple[str, str]:
+def rate_and_interval(
+    best: float, low: float, high: float, is_estimate: bool = False
+) -> tuple[str, str]:
     if math.isnan(best):
         return "" if math.isnan(high) else f"< {high:.2e}", ""
-    return f"{best:.2e}", f"{low:.1e}–{high:.1e}"
+    interval = "too few roots" if math.isnan(low) else f"{low:.1e}–{high:.1e}"
+    return f"{'≈ ' * is_estimate}{best:.2e}", interval

@@ -41,7 +41,8 @@ def progress_line(status: Status) -> str:
     _, _, shots, errors, rate, speed, left = _progress_row(status)
     ending = f", {speed} shots/s, {left} left" if speed else f", {left or 'on its first batch'}"
     name = printable(status.point.name)
-    return f"{name}: {errors} errors in {shots} shots, rate per shot {rate or 'unknown'}{ending}"
+    done = f"{errors} errors in {shots} shots" if errors else f"{shots} root shots"
+    return f"{name}: {done}, rate per shot {rate or 'unknown'}{ending}"
 
 
 def _progress_row(status: Status) -> list[str]:
@@ -53,5 +54,7 @@ def _progress_row(status: Status) -> list[str]:
     labels = status.point.labels
     rate, _ = rate_and_interval(*error_rate(status.errors, status.shots - status.discards))
     counts = f"{status.shots:,}", f"{status.errors:,}"
+    if status.estimate is not None:
+        rate, counts = f"≈ {status.estimate:.2e}" if status.estimate > 0 else "", (counts[0], "")
     effort = " (effort=high)" if labels.get("effort") == "high" else ""
     return [labels["problem"], labels["decoder"] + effort, *counts, rate, speed, left]

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import pandas as pd
 from rich.table import Table
 from rich.text import Text
 
 from shotmill.analysis.code_sizes import SIZE_LABELS
 from shotmill.analysis.curves import curve_names
+from shotmill.analysis.estimates import is_estimated
 from shotmill.analysis.labels import (
     BOOKKEEPING,
     count_of,
@@ -48,18 +50,24 @@ def results_table(
     texts |= _point_names(labels, rows, within=dataset[first].values if first else 0)
     shown, failed = rated.isel(point=rows), labels["failed"].notna().tolist()[rows]
     rates, intervals = zip(*_rate_cells(shown), strict=True) if failed else ((), ())
+    counted = ~is_estimated(shown)
     numbers = {
         **_size_cells(labels, rows),
-        "shots": _whole(shown.shots.values),
+        "shots": _whole(shown.shots.values, counted),
         "discards": _whole(shown.discards.values),
-        "errors": _whole(shown.errors.values),
+        "errors": _whole(shown.errors.values, counted),
+        **{
+            name.replace("_", " "): _whole(np.nan_to_num(shown[name].values), ~counted)
+            for name in ("root_shots", "worth")
+            if is_estimated(rated).any()
+        },
         _rate_header(per): [
             "failed" if has_failed and not rate else rate
             for rate, has_failed in zip(rates, failed, strict=True)
         ],
         "interval": intervals,
         "ended by": shown.ended_by.values.tolist(),
-        "unconverged": _whole(shown.unconverged.values),
+        "unconverged": _whole(shown.unconverged.values, counted),
         "seconds": [f"{time:,.1f}" for time in shown.seconds.values.tolist()],
     }
     if not rated.discards.any():
@@ -100,6 +108,20 @@ def failure_lines(dataset: xr.Dataset) -> list[str]:
         + f": {cause}"
         for cause, points in labels.groupby("failed", sort=False)
     ]
+
+
+def estimator_lines(dataset: xr.Dataset) -> list[str]:
+    """What the mark of an estimate means, and what to do about points that saw no error."""
+    lines = []
+    if is_estimated(dataset).any():
+        lines.append("A rate with ≈ is an estimate, as precise as the errors that it is worth.")
+    is_blank = (dataset.estimator == "direct") & (dataset.errors == 0) & (dataset.ended_by != "")
+    if blank := int(is_blank.sum()):
+        lines.append(
+            f'{count_of(blank, "point")} ended with no errors. With estimator = "rare", a sweep '
+            "measures rates that are too low to count."
+        )
+    return lines
 
 
 def combined_table(rated: xr.Dataset, per: Per, *, rows: slice = slice(None)) -> Table:
@@ -168,8 +190,8 @@ def _told_apart(names: list[str], labels: pd.DataFrame) -> list[str]:
     return [f"{n} ({by})" if by else n for n, by in zip(names, describe(labels), strict=True)]
 
 
-def _whole(counts: NDArray[Any]) -> list[str]:
-    return [f"{count:,}" for count in counts.astype(int).tolist()]
+def _whole(counts: NDArray[Any], is_shown: Any = True) -> list[str]:
+    return cast(list[str], np.where(is_shown, [f"{int(n):,}" for n in counts], "").tolist())
 
 
 def _rate_header(per: Per) -> str:
@@ -177,5 +199,7 @@ def _rate_header(per: Per) -> str:
 
 
 def _rate_cells(rated: xr.Dataset) -> list[tuple[str, str]]:
-    rates = zip(*(rated[name].values.tolist() for name in RATE_NAMES), strict=True)
+    marks = rated.get("estimated", is_estimated(rated) if "shots" in rated else False)
+    marks = np.broadcast_to(marks, rated.rate.shape).tolist()
+    rates = zip(*(rated[name].values.tolist() for name in RATE_NAMES), marks, strict=True)
     return [rate_and_interval(*rate) for rate in rates]

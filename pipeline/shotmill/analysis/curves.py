@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from shotmill.analysis.code_sizes import SIZE_LABELS
+from shotmill.analysis.estimates import is_estimated
 from shotmill.analysis.labels import (
     BOOKKEEPING,
     count_of,
@@ -27,10 +28,10 @@ from shotmill.analysis.rates import (
     Floats,
     Per,
     convert,
-    kept_shots,
-    likelihood_interval,
+    evidence,
     rate_variables,
     rounds_and_qubits,
+    shot_rates,
 )
 from shotmill.errors import ShotmillError
 
@@ -46,7 +47,7 @@ def combine_bases(dataset: xr.Dataset, *, per: Per = "shot") -> xr.Dataset:
     Returns:
         `rate`, `rate_low` and `rate_high` as `error_rates` gives them, with `basis` "X+Z". Seeds
         are pooled first. Superseded points and those with no partner are left out, and
-        `attrs["notes"]` says how many.
+        `attrs["notes"]` says how many. If any rate rests on an estimate, `estimated` says which.
 
     Example:
         >>> import importlib.resources, shotmill
@@ -57,6 +58,8 @@ def combine_bases(dataset: xr.Dataset, *, per: Per = "shot") -> xr.Dataset:
     """
     rates = Rates(dataset, per, combine_bases=True)
     variables = rate_variables(rates.interval, "point", per)
+    if rates.is_estimated.any():
+        variables["estimated"] = xr.Variable("point", rates.is_estimated)
     combined = xr.Dataset(variables, attrs={"notes": rates.notes})
     return with_labels(combined, rates.labels)
 
@@ -68,6 +71,7 @@ class Rates:
         labels: The labels of each row. `problem` keeps only the words that no other label gives.
         per: The unit of the rates.
         interval: (best, low, high) × rows. `best` is 0 where no error was seen.
+        is_estimated: For each row, whether it rests on an estimate and not only on counts.
         counts: The pooled points.
         members: (1 or 2) × rows: the points of `counts` that each row is made of.
         notes: Sentences that say which points were left out.
@@ -77,9 +81,9 @@ class Rates:
         current, self.notes = current_points(with_indexed_labels(dataset))
         pooled = pool_seeds(current)
         order = np.lexsort((pooled.p.values, pooled.distance.values))
-        self.counts = pooled.isel(point=order[kept_shots(pooled)[order] > 0])
+        self.counts = pooled.isel(point=order[evidence(pooled)[1][order] > 0])
         self.per, self._sizes = per, rounds_and_qubits(self.counts, per)
-        self._errors, self._shots = self.counts.errors.values, kept_shots(self.counts)
+        self._errors, self._shots = evidence(self.counts)
 
         labels = split_labels(self.counts)[1]
         unused = {"seed", "superseded", *BOOKKEEPING} - {"settings", "num_observables"}
@@ -92,8 +96,13 @@ class Rates:
             self.labels, self.members = _paired(self.labels)
             if alone := len(labels) - self.members.size:
                 self.notes += [f"Left out {count_of(alone, 'point')} with no X or Z partner."]
-        interval = convert(likelihood_interval(self._errors, self._shots), per, *self._sizes)
+        interval = convert(shot_rates(self.counts), per, *self._sizes)
         self.interval = _either_interval(interval[:, self.members])
+        self.is_estimated = is_estimated(self.counts)[self.members].any(axis=0)
+        if weak := int(np.isnan(self.interval[1]).sum()):
+            self.notes += [f"Too few roots give no interval for {count_of(weak, 'estimate')}."]
+        if lost := int((is_estimated(pooled) & ~(evidence(pooled)[1] > 0)).sum()):
+            self.notes += [f"Left out {count_of(lost, 'point')} with no root that still fails."]
 
     def resampled(self, rows: NDArray[np.intp], count: int, rng: np.random.Generator) -> Floats:
         """`count` × rows draws of the Bayesian bootstrap, with Jeffreys' prior: none is zero."""

@@ -13,6 +13,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from shotmill.analysis.code_sizes import SIZE_LABELS, sizes_from_sources, with_shared_sizes
+from shotmill.analysis.estimates import DIMENSIONS, MEANINGS, estimate_variables
 from shotmill.analysis.labels import with_labels
 from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES
 from shotmill.analysis.saved import Runs, read_saved, saved_engine
@@ -32,6 +33,7 @@ _TAKEN_NAMES = {
     *(label.name for label in schema.LABELS),
     *(name for variable in schema.VARIABLES for name in (variable.name, variable.dimension)),
     *("point", "seconds", "rate_unit", *RATE_NAMES),
+    *(*MEANINGS, *DIMENSIONS, "estimated"),
     *("curve", "case", "smaller_code", "smaller_distance", *ESTIMATE_NAMES),
     *("min_confidence", "discarded_share", "kept_shots", "kept_errors"),
     *("indexers", "method", "tolerance", "drop"),  # the options of `.sel`
@@ -111,8 +113,10 @@ def _load_csv(path: FilePath) -> xr.Dataset:
 
     points, counts = read_csv(path)
     labels = {label.name: [point.get(label.name) for point in points] for label in schema.LABELS}
-    counters = {str(name): column.to_numpy() for name, column in pd.DataFrame(counts).items()}
     sizes = pd.DataFrame(points, columns=list(SIZE_LABELS), dtype=float).dropna(axis=1, how="all")
+    table = pd.DataFrame(counts).fillna({"root_shots": 0})
+    table = table.astype({"root_shots": np.int64} if "root_shots" in table else {})
+    counters = {str(name): column.to_numpy() for name, column in table.items()}
     return _assemble(labels, counters, [], dict(sizes.items()))
 
 
@@ -137,6 +141,7 @@ def _assemble(
         {variable.name: _variable(variable, counters, points) for variable in schema.VARIABLES},
         attrs={"runs": Runs(runs)},
     )
+    dataset = dataset.assign(estimate_variables(counters))
     failed = dataset[schema.FAILED_SHOTS.name]
     failed.values[failed.failure.values >= dataset.errors.values[:, None]] = -1
     # A later release may know of more limits.
@@ -153,6 +158,7 @@ def _labelled(
     so do the sizes of the points' codes."""
     columns = {label.name: _column(label, stored[label.name]) for label in schema.LABELS}
     columns["superseded"] = np.array([flag == 1 for flag in stored["superseded"]], np.bool_)
+    columns["estimator"] = np.array([each or "direct" for each in stored["estimator"]], object)
     columns |= _metadata_labels(stored["metadata"])
     sizes = sizes_from_sources(stored).dropna(axis=1, how="all")
     for name, values in (*others.items(), *sizes.items()):

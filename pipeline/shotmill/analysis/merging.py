@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from shotmill.analysis.code_sizes import with_shared_sizes
 from shotmill.analysis.dataset import load
+from shotmill.analysis.estimates import BLANKS, is_estimated, pool_estimates
 from shotmill.analysis.labels import (
     BOOKKEEPING,
     first_rows,
@@ -27,7 +28,7 @@ from shotmill.store.superseding import slots
 
 _FAILED = schema.FAILED_SHOTS.name
 _ENDED_BY = schema.ENDED_BY.name
-_COUNTS = [*(variable.name for variable in schema.VARIABLES), "seconds"]
+_COUNTS = [*(variable.name for variable in schema.VARIABLES), "seconds", *BLANKS]
 
 
 def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
@@ -54,7 +55,9 @@ def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
         parts.append(_counts(bare))
         tables.append(labels)
         runs += [run for run in dataset.attrs.get("runs", ()) if run not in runs]
-    fill = {**dict.fromkeys(_COUNTS, 0), _FAILED: -1, _ENDED_BY: ""}
+    fill = {**dict.fromkeys(_COUNTS, 0), _FAILED: -1, _ENDED_BY: "", **BLANKS}
+    # An outer join needs an index, and the ladders may be of different lengths.
+    parts = [p.assign_coords(level=p.level) if "level" in p.dims else p for p in parts]
     bare = xr.concat(parts, "point", data_vars="all", join="outer", fill_value=fill)
     labels = pd.concat(tables, ignore_index=True)
 
@@ -64,7 +67,8 @@ def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
 
     points = group_numbers(labels[["id"]])
     # On a tie a store's copy wins, since a CSV has no histograms or failed shots.
-    best_first = np.lexsort((-changed, labels["source"].isna(), -bare.shots.values))
+    lengths = bare.shots + bare.get("root_shots", 0)
+    best_first = np.lexsort((-changed, labels["source"].isna(), -lengths.values))
     kept = best_first[first_rows(points[best_first])]
     merged = bare.isel(point=kept)
     # Counts by confidence may cover only some of a point's shots, so the fullest copy is kept.
@@ -122,7 +126,7 @@ def pool_seeds(dataset: xr.Dataset) -> xr.Dataset:
     same = labels.drop(
         columns=["seed", *(set(BOOKKEEPING) - {"model", "settings", "point_version"})]
     )
-    pools = group_numbers(same)
+    pools = group_numbers(same.assign(estimated=is_estimated(bare)))
     # Two points with one seed, as from before and after a change of algorithm, share their shots.
     repeated = pd.DataFrame({"pool": pools, "seed": labels["seed"]}).duplicated()
     alone = repeated | labels["seed"].isna() | labels["model"].isna()
@@ -137,9 +141,11 @@ def pool_seeds(dataset: xr.Dataset) -> xr.Dataset:
         elif name == _ENDED_BY:
             endings = bare[name].values
             counts.values[pools[endings != endings[first][pools]]] = ""
-        else:
+        elif name not in BLANKS:
             counts.values[:] = 0
             np.add.at(counts.values, pools, bare[name].values)
+    if is_estimated(bare).any():
+        pool_estimates(bare, pools, pooled)
     kept = labels.iloc[first].reset_index(drop=True)
     if several.any():
         kept["seed"] = kept["seed"].astype(object).mask(several)

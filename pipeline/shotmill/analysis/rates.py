@@ -6,7 +6,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
+from shotmill.analysis.estimates import is_estimated
 from shotmill.errors import ShotmillError
+from shotmill.sampling.rare.ladder import LEAST_WORTH
 
 LIKELIHOOD_FACTOR = 1000  # as in `sinter plot`
 _NEWTON_STEPS = 8  # 6 reach rounding error, from 2 shots to 1e15
@@ -49,6 +51,7 @@ def error_rates(dataset: xr.Dataset, *, per: Per = "shot") -> xr.Dataset:
 
     Rates are over the shots that postselection kept. Where no error was seen, `rate` is NaN and
     `rate_high` is the upper bound. Every point gets a rate, and keeps its `superseded` label.
+    An estimate has the interval of as many errors as it is worth, or none if that is under 30.
 
     Args:
         dataset: A sweep's results, or any selection or grid of them.
@@ -61,10 +64,27 @@ def error_rates(dataset: xr.Dataset, *, per: Per = "shot") -> xr.Dataset:
         >>> print(f"{rates.sel(distance=5, basis='Z', p=0.002).rate.item():.1e}")
         2.0e-04
     """
-    shots = dataset.shots
-    interval = likelihood_interval(dataset.errors.values, kept_shots(dataset))
-    rates = convert(interval, per, *rounds_and_qubits(dataset, per))
-    return dataset.assign(rate_variables(rates, shots.dims, per))
+    rates = convert(shot_rates(dataset), per, *rounds_and_qubits(dataset, per))
+    return dataset.assign(rate_variables(rates, dataset.shots.dims, per))
+
+
+def shot_rates(dataset: xr.Dataset) -> Floats:
+    """Each point's (best, low, high) per shot. An estimate of too little worth has only a best."""
+    errors, shots = evidence(dataset)
+    rates = likelihood_interval(errors, shots)
+    rates[1:] = np.where(is_estimated(dataset) & (errors < LEAST_WORTH), np.nan, rates[1:])
+    return rates
+
+
+def evidence(dataset: xr.Dataset) -> tuple[Floats, Floats]:
+    """Each point's errors and kept shots. For an estimate they are the counts that would give the
+    same rate as precisely, which are only for working out intervals."""
+    errors, shots = np.asarray(dataset.errors.values, float), kept_shots(dataset)
+    if not (estimated := is_estimated(dataset)).any():
+        return errors, shots
+    worth, rate = dataset.worth.values, dataset.estimated_rate.values
+    alike = np.divide(worth, np.minimum(rate, 1), out=np.zeros_like(shots), where=rate > 0)
+    return np.where(estimated, worth, errors), np.where(estimated, alike, shots)
 
 
 def rate_variables(rates: Floats, dims: object, per: Per) -> dict[str, xr.Variable]:
@@ -109,12 +129,12 @@ def rounds_and_qubits(dataset: xr.Dataset, per: Per) -> tuple[Floats, Floats]:
     """Each point's rounds and logical qubits. It is an error if `per` needs one that is missing."""
     if per not in UNITS:
         raise ShotmillError(f"per is {per!r}, but must be one of {list(UNITS)}")
-    shots, found = dataset.shots.variable, []
+    shots, has_rate, found = dataset.shots.variable, evidence(dataset)[1] > 0, []
     for name in ("rounds", "num_observables"):
         values = np.full(shots.shape, np.nan)
         if name in dataset.coords:
             values = (xr.zeros_like(shots) + dataset[name].variable).values.astype(float)
-        if name in NEEDED_LABELS[per] and (lacking := (shots.values > 0) & ~(values > 0)).any():
+        if name in NEEDED_LABELS[per] and (lacking := has_rate & ~(values > 0)).any():
             raise ShotmillError(
                 f"a rate {UNITS[per]} needs the label {name}, which {lacking.sum()} of the "
                 f"{lacking.size} points lack. Give it with --fill {name}=N, or with "

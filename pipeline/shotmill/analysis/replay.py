@@ -9,6 +9,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from shotmill.analysis.blame import Failure, explain_failures, syndromes
+from shotmill.analysis.estimates import is_estimated
 from shotmill.decoding import bits
 from shotmill.decoding.cpu.backend import CpuBackend
 from shotmill.decoding.settings import Settings, settings_from_json
@@ -35,7 +37,7 @@ class Replay:
     """Some shots of a point, as `replay` returns them. Each array has a row for each shot.
 
     Attributes:
-        shots: int64. Their indices.
+        shots: int64. Their indices, or −1 for the failing sets of an estimated point.
         faults: bool (shots, faults). None where Stim draws the shots from the circuit.
         events: bool (shots, detectors).
         observables: bool (shots, observables). The true flips.
@@ -62,6 +64,22 @@ class Replay:
     def discarded(self) -> NDArray[np.bool_]:
         return np.asarray(self.events[:, self.model.postselected].any(axis=1))
 
+    def explain(self) -> list[Failure]:
+        """For each shot, its faults with their gates, and whether the code or the decoder failed.
+
+        Example:
+            >>> import numpy as np, shotmill
+            >>> model = shotmill.Model.from_matrices([[1, 1, 0], [0, 1, 1]], 0.1, [[1, 0, 0]])
+            >>> faults, events = np.array([[False, True, True]]), np.array([[True, False]])
+            >>> shot = Replay(np.arange(1), faults, events, events[:, 1:], model, shotmill.Table())
+            >>> (failure,) = shot.explain()
+            >>> failure.gates, failure.blame
+            (['fault 1: D0 D1', 'fault 2: D1'], 'code')
+        """
+        if self.faults is None:
+            raise ShotmillError("Stim drew these shots, so their faults are not known")
+        return explain_failures(self.model, self.settings, self.faults)
+
 
 def replay(
     point: xr.Dataset, shots: Sequence[int] | None = None, *, model: Model | None = None
@@ -70,7 +88,8 @@ def replay(
 
     Args:
         point: One point of a dataset, such as `ds.sel(p=0.003, decoder="relay")`.
-        shots: Their indices. The default is the point's first failed shots.
+        shots: Their indices. The default is the point's first failed shots or, if its rate was
+            estimated, the smallest failing sets of faults that were found.
         model: The point's model. The default is the store's copy of it, so this is needed only
             if the store has none and the problem's file has changed or gone.
 
@@ -97,6 +116,9 @@ def replay(
             f"this is not the model that the shots of {point.problem.item()} were drawn from. Pass "
             "that one as model=, made with the version of Stim that attrs['runs'] records."
         )
+    settings = settings_from_json(point.settings.item())
+    if shots is None and is_estimated(point).any():
+        return _failing_sets(point.failing_faults.values, model, settings)
     failed = point.failed_shots.values
     indices = np.asarray(failed[failed >= 0] if shots is None else shots, np.int64)
     if indices.ndim != 1 or (indices < 0).any():
@@ -120,8 +142,17 @@ def replay(
         bits.unpack(events, model.num_detectors),
         bits.unpack(observables, model.num_observables),
         model,
-        settings_from_json(point.settings.item()),
+        settings,
     )
+
+
+def _failing_sets(stored: NDArray[Any], model: Model, settings: Settings) -> Replay:
+    sets = stored.reshape(-1, stored.shape[-1]).astype(np.int64)
+    sets = sets[(sets >= 0).any(axis=1)]
+    faults, (rows, places) = np.tile(model.likely, (len(sets), 1)), np.nonzero(sets >= 0)
+    faults[rows, sets[rows, places]] ^= True
+    events, flips = (syndromes(matrix, faults) for matrix in (model.checks, model.observables))
+    return Replay(np.full(len(sets), -1), faults, events, flips, model, settings)
 
 
 def _model_of(point: xr.Dataset) -> Model:

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import sinter
 import xarray as xr
 
 from shotmill.analysis.code_sizes import SIZE_LABELS
+from shotmill.analysis.estimates import SUMMARY, is_estimated
 from shotmill.analysis.labels import BOOKKEEPING, SHORT_NAMES, split_labels
 from shotmill.errors import printable
 from shotmill.formats.sinter_csv import OWN_KEY, format_rows, is_own_row, read_rows
@@ -39,7 +41,10 @@ def sinter_rows(dataset: xr.Dataset) -> Iterator[sinter.TaskStats]:
     bare, labels = split_labels(dataset)
     points = labels.filter([*_LABELS, *SIZE_LABELS]).convert_dtypes().to_dict("records")
     totals = bare[[*_COUNTS, *_CUSTOM_COUNTS]].to_dataframe().astype(int).to_dict("records")
-    return map(_row, points, totals, bare.seconds.values.tolist(), bare[_ENDED_BY].values)
+    extras: list[Values] = [{_ENDED_BY: each} if each else {} for each in bare[_ENDED_BY].values]
+    for row in np.flatnonzero(is_estimated(bare)):  # Its shots and errors stay at 0.
+        extras[row] |= {name: bare[name].values[row].item() for name in SUMMARY}
+    return map(_row, points, totals, bare.seconds.values.tolist(), extras)
 
 
 def read_csv(path: FilePath) -> tuple[list[Values], list[Values]]:
@@ -48,14 +53,15 @@ def read_csv(path: FilePath) -> tuple[list[Values], list[Values]]:
     return [*map(_labels, rows)], [*map(_counters, rows)]
 
 
-def _row(labels: Values, counts: Values, seconds: float, ended_by: str) -> sinter.TaskStats:
+def _row(labels: Values, counts: Values, seconds: float, extras: Values) -> sinter.TaskStats:
     labels["superseded"] = labels["superseded"] or None  # only a superseded point has the key
+    labels["estimator"] = None if labels["estimator"] == "direct" else labels["estimator"]
     decoder = labels["decoder"] or ""
     if printable(decoder) == decoder:  # otherwise the metadata keeps the exact name
         del labels["decoder"]
     custom = Counter({name: counts.pop(name) for name in _CUSTOM_COUNTS})
     metadata = _json_metadata({name: value for name, value in labels.items() if pd.notna(value)})
-    metadata[OWN_KEY] |= {_ENDED_BY: ended_by} if ended_by else {}
+    metadata[OWN_KEY] |= extras
     return sinter.TaskStats(
         labels["id"], decoder, metadata, seconds=seconds, custom_counts=+custom, **counts
     )
@@ -109,6 +115,9 @@ def _can_hold(label: schema.Label, value: Any) -> bool:
 def _counters(row: sinter.TaskStats) -> Values:
     counts = {name: getattr(row, name) for name in _COUNTS}
     counts |= {name: row.custom_counts[name] for name in _CUSTOM_COUNTS}
-    ended_by = row.json_metadata[OWN_KEY].get(_ENDED_BY) if is_own_row(row) else ""
+    own = row.json_metadata[OWN_KEY] if is_own_row(row) else {}
+    if all(isinstance(own.get(name), int | float) for name in SUMMARY):
+        counts |= {name: own[name] for name in SUMMARY}
+    ended_by = own.get(_ENDED_BY)
     counts[_ENDED_BY] = schema.LIMITS.index(ended_by) if ended_by in schema.LIMITS else 0
     return counts | {schema.MICROSECONDS.name: round(row.seconds * 1e6)}

@@ -17,7 +17,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from shotmill.analysis.curves import Rates, curve_names
-from shotmill.analysis.labels import group_numbers, other_labels, telling_labels, with_labels
+from shotmill.analysis.labels import (
+    count_of,
+    group_numbers,
+    other_labels,
+    telling_labels,
+    with_labels,
+)
 from shotmill.analysis.rates import ESTIMATE_NAMES, Floats, Per
 from shotmill.errors import ShotmillError
 
@@ -122,7 +128,7 @@ def suppression_factors(
     def estimate(pair: tuple[int, int], p: float) -> Floats:
         smaller, larger = curves.resampled(*pair, only=p)
         if not (len(smaller.p) and len(larger.p)):
-            raise ShotmillError("one of the codes has no errors. Take more shots.")
+            raise ShotmillError("one of the codes has no errors or few roots. Take more shots.")
         steps = np.diff(curves.labels["distance"][list(pair)]) / 2
         return np.asarray(np.exp((smaller.log_rates - larger.log_rates)[:, 0] / steps))
 
@@ -151,10 +157,10 @@ class _Curves:
 
     def resampled(self, *indices: int, only: float | None = None) -> Iterator[_Curve]:
         """Resample curves, from a fresh seed so that other curves do not affect an estimate."""
-        rng, best = np.random.default_rng(self._seed), self._rates.interval[0]
+        rng, (best, low, _) = np.random.default_rng(self._seed), self._rates.interval
         for rows in (self._rows[index] for index in indices):
             wanted = self._p[rows] > 0 if only is None else self._p[rows] == only
-            rows = rows[wanted & (best[rows] > 0)]
+            rows = rows[wanted & (best[rows] > 0) & ~np.isnan(low[rows])]
             draws = self._rates.resampled(rows, _RESAMPLES, rng)
             yield _Curve(self._p[rows], np.log(np.vstack([best[rows], draws])))
 
@@ -220,7 +226,9 @@ class _Curves:
         columns = zip(ESTIMATE_NAMES, (*found, refusals), strict=True)
         variables = {name: ("curve", values) for name, values in columns}
         attrs = {"quantity": what, "per": self._rates.per, "confidence": self._confidence}
-        attrs["notes"] = self._rates.notes
+        attrs["notes"] = notes = list(self._rates.notes)
+        if estimated := int(self._rates.is_estimated.sum()):
+            notes.append(f"This rests on {count_of(estimated, 'estimated rate')}.")
         return with_labels(xr.Dataset(variables, attrs=attrs), labels, "curve")
 
     def _interval(self, values: Floats) -> Floats:

@@ -21,6 +21,7 @@ from shotmill.decoding.cards import visible_gpus
 from shotmill.decoding.devices import BackendName, cpu_name, device_answers, open_backend
 from shotmill.sampling.blocks import block_edges
 from shotmill.sampling.experiment import Batch, Experiment
+from shotmill.sampling.rare.ladder import Ladder
 
 _CACHED_EDGES = 16_000_000
 _CACHED_POINTS = 32
@@ -49,9 +50,12 @@ class DevicePlugin(WorkerPlugin):
 
             self._device, self._streams = device_name(), Streams(self._backend.workspace_bytes)
 
-    def decode(self, point: str, job: bytes | None, start: int, stop: int) -> Batch | None:
-        """Decode shots `start` to `stop` − 1. `job` is the point's pickled `Job`, which the worker
-        keeps. Returns None if it is needed and was not sent, or if the run has ended."""
+    def decode(
+        self, point: str, job: bytes | None, start: int, stop: int, ladder: Ladder | None = None
+    ) -> Batch | None:
+        """Decode shots `start` to `stop` − 1, or estimate from them if there is a `ladder`. `job`
+        is the point's pickled `Job`, which the worker keeps. Returns None if it is needed and was
+        not sent, or if the run has ended."""
         with self._loading:
             if point not in self._experiments:
                 if job is None:
@@ -65,7 +69,8 @@ class DevicePlugin(WorkerPlugin):
         with self._stream(), self._clock.measure() as seconds:
             if is_abandoned():
                 return None
-            blocks = self._with_recovery(partial(experiment.run, block_edges(start, stop)))
+            run = experiment.run if ladder is None else partial(experiment.estimate, ladder=ladder)
+            blocks = self._with_recovery(partial(run, block_edges(start, stop)))
         self._time_shapes_when_due(experiment, seconds[0])
         return Batch(start, stop, blocks, seconds[0], self._device)
 
@@ -157,10 +162,8 @@ def warm_up(backend: BackendName) -> None:
     device_plugin(backend)
 
 
-def decode_batch(
-    backend: BackendName, point: str, job: bytes | None, start: int, stop: int
-) -> Batch | None:
-    return device_plugin(backend).decode(point, job, start, stop)
+def decode_batch(backend: BackendName, point: str, job: bytes | None, *index: Any) -> Batch | None:
+    return device_plugin(backend).decode(point, job, *index)
 
 
 def is_abandoned() -> bool:

@@ -25,12 +25,21 @@ class KeyTable(NamedTuple):
     slots: NDArray[np.int32]
 
 
-def row_keys(rows: NDArray[Any]) -> Keys:
-    """The key of each of these row indices, from the SplitMix64 generator."""
-    keys = (rows.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+def split_mix(seeds: Any, index: Any) -> Any:
+    """Output `index` of the SplitMix64 generator for each uint64 seed, in NumPy or CuPy."""
+    golden = 0x9E3779B97F4A7C15
+    if isinstance(index, int):
+        keys = seeds + np.uint64((index + 1) * golden % 2**64)
+    else:
+        keys = seeds + (index.astype(np.uint64) + np.uint64(1)) * np.uint64(golden)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(factor)
-    return np.asarray(keys ^ keys >> np.uint64(31))
+    return keys ^ keys >> np.uint64(31)
+
+
+def row_keys(rows: NDArray[Any]) -> Keys:
+    """The key of each of these row indices."""
+    return np.asarray(split_mix(np.uint64(0), rows))
 
 
 def column_keys(matrix: BitMatrix, *, first_row: int = 0) -> Keys:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,11 @@ from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Settings
 from shotmill.problems.model import Model
 from shotmill.sampling.counters import Outcomes
-from shotmill.sampling.shots import ShotSource, shot_source, split_row
+from shotmill.sampling.rare.hits import Hits
+from shotmill.sampling.rare.ladder import SCALES, UNITS, Ladder
+from shotmill.sampling.rare.pilot import choose_ladder
+from shotmill.sampling.rare.thinning import descend
+from shotmill.sampling.shots import FaultTables, ShotSource, shot_source, split_row
 from shotmill.sampling.tally import Counts, Tally
 
 FAILED_SHOTS_KEPT = 100
@@ -41,7 +46,7 @@ class Job:
 
 class BlockCounts(NamedTuple):
     counts: Counts
-    failed_shots: NDArray[np.int64]  # the indices of the first errors
+    failed_shots: NDArray[np.int64]  # the indices of the first errors, or else `descend`'s sets
 
 
 class Batch(NamedTuple):
@@ -57,7 +62,7 @@ class Batch(NamedTuple):
 class Experiment:
     def __init__(self, job: Job, backend: Backend) -> None:
         self._backend, self._recipe = backend, job.recipe
-        self._sample = job.source.sampler(backend)
+        self._source, self._sample = job.source, job.source.sampler(backend)
         self._postselected = None  # or a row of words, with those detectors' bits set
         if job.postselected:
             mask = np.isin(np.arange(job.recipe.model.num_detectors), job.postselected)
@@ -74,6 +79,7 @@ class Experiment:
     def _build(self) -> None:
         """Decoding no shots compiles every kernel, and waits for the tables to reach the device."""
         self._chain = self._recipe.build(self._backend)
+        vars(self).pop("_hits", None)
         self.run(np.zeros(2, np.int64))
 
     def run(self, bounds: NDArray[np.int64]) -> BlockCounts:
@@ -93,6 +99,18 @@ class Experiment:
                 failed_shots = np.append(failed_shots, shots.start + found)
             del started, truth, kept, outcomes  # the next shots reuse their memory
         return BlockCounts(tally.counts(), failed_shots)
+
+    def estimate(self, bounds: NDArray[np.int64], ladder: Ladder) -> BlockCounts:
+        """Go down the ladder from the roots among those shots. Without one yet, run the pilot."""
+        if ladder.levels:
+            return BlockCounts(*descend(self._hits, ladder, bounds))
+        scales, units = np.array(choose_ladder(self._hits))
+        return BlockCounts({SCALES.name: scales, UNITS.name: units}, np.empty(0, np.int64))
+
+    @cached_property
+    def _hits(self) -> Hits:
+        model, tables = self._recipe.model, cast(FaultTables, self._source)
+        return Hits(model, tables, self._chain.decode, self._chain.shot_bytes, self._backend)
 
     def _begin(
         self, first: int, last: int

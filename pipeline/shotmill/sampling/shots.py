@@ -54,25 +54,23 @@ class FaultTables(NamedTuple):
         blank = parity(symptoms, model.likely)
 
         uncertain = np.flatnonzero(model.folded_priors)
-        symptoms, chances = symptoms[:, uncertain], model.folded_priors[uncertain]
-        rates = np.cumsum(-np.log1p(np.maximum(-2 * chances, _LEAST_BIAS - 1)) / 2)
+        symptoms, rates = symptoms[:, uncertain], np.cumsum(hit_rates(model)[uncertain])
         mean = rates[-1] if len(rates) else 0.0
-        spread = 10 * np.sqrt(mean) + 20 if mean else 0  # leaves out less than 2^-64
-        hits = np.arange(int(max(0, mean - spread)), int(mean + spread) + 1)
+        fewest_hits, hit_thresholds = poisson_table(mean)
 
         fault_thresholds = _thresholds(rates / mean if mean else np.ones(1))
         shift = 64 - max(1, len(rates).bit_length())
         tops = np.arange(1 << 64 - shift, dtype=np.uint64) << np.uint64(shift)
         guide = np.append(np.searchsorted(fault_thresholds, tops), len(fault_thresholds) - 1)
         return cls(
-            _thresholds(special.pdtr(hits, mean)),
+            hit_thresholds,
             fault_thresholds,
             guide.astype(np.uint32),
             symptoms.indptr.astype(np.uint32),
             symptoms.indices.astype(np.uint32),
             bits.pack(blank[None])[0],
             np.uint64(_hash(seed, model.fingerprint)),
-            np.uint32(hits[0]),
+            np.uint32(fewest_hits),
             np.uint32(shift),
         )
 
@@ -171,6 +169,18 @@ class HeraldSource:
 
 
 ShotSource = FaultTables | HeraldSource | CircuitSource
+
+
+def hit_rates(model: Model) -> NDArray[np.float64]:
+    """The mean number of hits of each fault."""
+    return np.asarray(-np.log1p(np.maximum(-2 * model.folded_priors, _LEAST_BIAS - 1)) / 2)
+
+
+def poisson_table(mean: float) -> tuple[int, NDArray[np.uint64]]:
+    """The fewest hits that a shot can have, and the threshold of each number from there on."""
+    spread = 10 * np.sqrt(mean) + 20 if mean else 0  # leaves out less than 2^-64
+    hits = np.arange(int(max(0, mean - spread)), int(mean + spread) + 1)
+    return int(hits[0]), _thresholds(special.pdtr(hits, mean))
 
 
 def shots_fingerprint(model: Model) -> str:

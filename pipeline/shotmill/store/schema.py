@@ -46,6 +46,7 @@ LABELS = (
     Label("superseded", "flag", "whether a later point has replaced it under the same labels"),
     Label("decoder", "text", "the decoder's name"),
     Label("kind", "text", "the decoder's kind"),
+    Label("estimator", "text", '"rare" if the rate may be estimated. Otherwise it is "direct"'),
     Label("effort", "text", "how much the default decoder spends on doubtful shots"),
     Label("members", "integer", "how many members an ensemble has"),
     Label("window_width", "integer", "how many layers a window decodes"),
@@ -86,6 +87,7 @@ LABELS = (
 MICROSECONDS = Variable("microseconds", "time spent on these shots, added up over the workers")
 FAILED_SHOTS = Variable("failed_shots", "the indices of the first errors, then −1", "failure")
 ENDED_BY = Variable("ended_by", "the limit that ended the point, if one has")
-LIMITS = ("", "max_errors", "max_shots", "max_seconds")  # The store has a position in this.
+# The store has a position in this.
+LIMITS = ("", "max_errors", "max_shots", "max_seconds", "relative_error")
 
 VARIABLES = (SHOTS, DISCARDS, MICROSECONDS, *COUNTERS, FAILED_SHOTS, ENDED_BY)

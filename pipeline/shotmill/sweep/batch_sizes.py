@@ -33,6 +33,9 @@ _DEPTH: dict[BackendName, int] = {"cpu": 8, "gpu": 2}
 # far bounds that cost, and a batch should last some times as long.
 _FIXED_COSTS: dict[BackendName, int] = {"cpu": 0, "gpu": 4}
 _MOST_FIXED_SECONDS = 8.0
+# Going down a ladder takes hundreds of calls however few roots there are, so it needs many.
+_LEAST_ROOT_SHOTS: dict[BackendName, int] = {"cpu": 1 << 15, "gpu": 1 << 21}
+_LONGEST_DESCENT_SECONDS = 20
 _UPDATES_PER_SECOND: dict[BackendName, float] = {"cpu": 5e8, "gpu": 1e11}  # roughly
 
 
@@ -42,19 +45,23 @@ class BatchSizer:
         brief = _USUAL_SECONDS * _UPDATES_PER_SECOND[backend] / work
         self._first = min(brief, _MOST_FIRST_SHOTS)
         self._totals, self._backend = totals, backend
-        self._issued = totals.shots
+        self._issued, self._least = totals.shots, 2 * _WIDTH[backend]
         self._seen, self._quickest = 0, _MOST_FIXED_SECONDS
         self._shots = self._seconds = self._iterations = self._hardest = 0.0  # of recent batches
 
     def observe(self, batch: Batch) -> None:
         counts = batch.blocks.counts
-        bins = np.flatnonzero(counts[ITERATION_HISTOGRAM.name].any(axis=0))
         self._seen += batch.stop - batch.start
         self._quickest = min(self._quickest, batch.seconds)
         self._shots = _DECAY * self._shots + batch.stop - batch.start
         self._seconds = _DECAY * self._seconds + batch.seconds
-        self._iterations = _DECAY * self._iterations + counts[ITERATIONS.name].sum()
-        self._hardest = max(_DECAY * self._hardest, ITERATION_BINS[bins.max(initial=0)])
+        if ITERATIONS.name in counts:
+            bins = np.flatnonzero(counts[ITERATION_HISTOGRAM.name].any(axis=0))
+            self._iterations = _DECAY * self._iterations + counts[ITERATIONS.name].sum()
+            self._hardest = max(_DECAY * self._hardest, ITERATION_BINS[bins.max(initial=0)])
+        else:
+            timely = _LONGEST_DESCENT_SECONDS * self._shots / self._seconds
+            self._least = int(np.clip(timely, 1, _LEAST_ROOT_SHOTS[self._backend]))
 
     @property
     def speed(self) -> float | None:
@@ -67,12 +74,8 @@ class BatchSizer:
         limits = [math.inf]
         if stop.max_shots is not None:
             limits.append(stop.max_shots - totals.shots)
-        if (
-            stop.max_errors is not None
-            and totals.shots
-            and (seen := totals.errors + assumed_errors)
-        ):
-            limits.append((stop.max_errors - totals.errors) * totals.shots / seen)
+        if totals.worth_wanted and totals.shots and (seen := totals.worth + assumed_errors):
+            limits.append((totals.worth_wanted - totals.worth) * totals.shots / seen)
         if stop.max_seconds is not None and self.speed:
             limits.append((stop.max_seconds - totals.seconds) * self.speed)
         return max(0, min(limits))
@@ -84,7 +87,7 @@ class BatchSizer:
         its share of them.
         """
         totals, sharers = self._totals, math.ceil(workers / points)
-        least = max(2 * _WIDTH[self._backend], 0 if self.speed else self._first)
+        least = max(self._least, 0 if self.speed else self._first)
         # Assuming one more error than was seen errs towards too few shots, which wastes none.
         wanted = max(least, self.shots_left(assumed_errors=1)) if self.speed else least * sharers
         most = totals.stop.max_shots or MAX_SHOTS

@@ -29,13 +29,16 @@ from shotmill.problems.model import Model
 from shotmill.problems.problem import BicycleProblem, CssProblem, Problem
 from shotmill.problems.sources import Bicycle
 from shotmill.sampling.experiment import Job
+from shotmill.sampling.rare.ladder import LEVELS
+from shotmill.sampling.rare.refusals import check_model, check_repeatable
 from shotmill.sampling.saved_model import encode_model
 from shotmill.sampling.shots import shots_fingerprint
 from shotmill.store import schema
 from shotmill.store.superseding import point_version
 from shotmill.store.sweeps import SAVED_MODEL, Contents
-from shotmill.sweep.identity import ALGORITHM_REVISION, point_id
+from shotmill.sweep.identity import ALGORITHM_REVISION, RARE_REVISION, point_id
 from shotmill.sweep.problems import first_few, list_problems
+from shotmill.sweep.rare_totals import RARE_COUNTERS, RareTotals
 from shotmill.sweep.spec import Sweep
 from shotmill.sweep.totals import PointTotals, counter_names
 
@@ -59,7 +62,8 @@ class Point:
 
     @property
     def counters(self) -> list[str]:
-        return counter_names(self.settings, self.labels["num_observables"])
+        own = counter_names(self.settings, self.labels["num_observables"])
+        return own + RARE_COUNTERS if self.labels["estimator"] else own
 
 
 class ModelCache(LRUCache[Problem, Model]):
@@ -84,6 +88,8 @@ class Plan:
         self, sweep: Sweep, backend: BackendName, stored: Contents, models: ModelCache | None = None
     ) -> None:
         self.sweep, self.backend, self._stored = sweep, backend, stored
+        self._is_rare = sweep.estimator == "rare"
+        self._totals_kind = RareTotals if self._is_rare else PointTotals
         self._requests = {request: row for row, request in enumerate(stored.labels["request"])}
         self._models = ModelCache() if models is None else models
         self._find_code, self._encode_model = cache(find_code), lru_cache(1)(encode_model)
@@ -132,7 +138,7 @@ class Plan:
     def totals(self, point: Point, stored: Contents) -> PointTotals:
         counts = stored.counts_of(point.id)
         stop = self.sweep.stop.after(counts.get(schema.MICROSECONDS.name, 0) / 1e6)
-        return PointTotals(stop, point.settings, point.labels["num_observables"], counts)
+        return self._totals_kind(stop, point.settings, point.labels["num_observables"], counts)
 
     def _checked_model(self, problem: Problem) -> Model:
         model, stop = self._models[problem], self.sweep.stop
@@ -142,24 +148,30 @@ class Plan:
             )
         if (
             not model.observables.nnz
-            and stop.max_errors
+            and stop.errors_wanted
             and not (stop.max_shots or stop.max_seconds)
         ):
             raise ShotmillError(
-                f"no fault of {problem.name} flips an observable, so max_errors would never be "
-                "reached. Add noise, or set stop.max_shots."
+                f"no fault of {problem.name} flips an observable, so "
+                f"{'max_errors' if stop.max_errors else 'relative_error'} would never be reached. "
+                "Add noise, or set stop.max_shots."
             )
+        if self._is_rare:
+            check_model(model, problem.name)
         return model
 
     def _point(self, problem: Problem, model: Model, given: Auto | Settings) -> Point:
         asked = settings_for(model, given)
         fingerprints = [shots_fingerprint(model), *behaviour_marks(asked, model)]
+        fingerprints += [f"rare {RARE_REVISION}"] if self._is_rare else []
         packages = stage_packages(asked)
         if any(isinstance(stage, Sinter) for stage in stages_of(asked)):
             for baseline in Recipe.of(model, asked, self._find_code).all_baselines():
                 baseline.compile()
                 fingerprints += [baseline.fingerprint, baseline.code.fingerprint]
                 packages |= baseline.code.versions
+                if self._is_rare:
+                    check_repeatable(baseline)
         check_decodable(asked, decoded_model(model, asked))
         request = point_id(fingerprints, asked, self.sweep.seed)
         settings = self._stored_settings(request, model) or with_precision(asked, self.backend)
@@ -169,6 +181,7 @@ class Plan:
             **problem.labels(),
             **decoder_labels(settings, self._resolved(given) if isinstance(given, Auto) else None),
             "seed": self.sweep.seed,
+            "estimator": "rare" if self._is_rare else None,
             "id": identity,
             "request": request if request != identity else None,
             "model": shots_fingerprint(model),
@@ -193,12 +206,12 @@ class Plan:
         row, labels = self._requests[request], self._stored.labels
         settings = settings_from_json(labels["settings"][row])
         counts = self._stored.counts_of(labels["id"][row])
-        if not counts["shots"]:
+        if not (counts["shots"] or counts.get(LEVELS.name)):
             return None
         try:
             return with_precision(settings, self.backend)
         except ShotmillError as error:
-            if PointTotals(self.sweep.stop, settings, model.num_observables, counts).finished:
+            if self._totals_kind(self.sweep.stop, settings, model.num_observables, counts).finished:
                 return settings
             raise ShotmillError(
                 f"{self._stored.path} has begun this point in another precision, and {error} "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pickle
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -11,7 +12,7 @@ from functools import lru_cache, partial
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
-from shotmill.cluster.dispatch import Dispatcher, Job, describe
+from shotmill.cluster.dispatch import Dispatcher, Index, Job, describe
 from shotmill.cluster.pool import WorkerPool
 from shotmill.cluster.worker import decode_batch
 from shotmill.decoding.devices import BackendChoice
@@ -21,6 +22,7 @@ from shotmill.store.locations import locate
 from shotmill.store.sweeps import Contents, Store, writing
 from shotmill.sweep.batch_sizes import BatchSizer
 from shotmill.sweep.plan import ModelCache, Plan, Point
+from shotmill.sweep.rare_totals import RareTotals
 from shotmill.sweep.spec import Sweep
 from shotmill.sweep.versions import installed_versions
 
@@ -45,6 +47,8 @@ class Status(NamedTuple):
     failure: str | None  # why it was given up
     started: bool = False  # whether its first batch of this run has gone out
     ended_by: str = ""  # the limit that it has reached
+    estimate: float | None = None  # of the rate, where `shots` are root shots and errors are none
+    share_of_errors: float = 0  # how near it is to `max_errors` or `relative_error`
 
 
 class Run:
@@ -117,7 +121,9 @@ class Run:
         failure = self._failures.get(point.id)
         counts = totals.shots, totals.errors, totals.discards, totals.seconds
         started = point.id in self._started
-        return Status(point, *counts, sizer is None, speed, left, failure, started, totals.ended_by)
+        estimate = totals.rate if isinstance(totals, RareTotals) and totals.is_estimated else None
+        ending = totals.ended_by, estimate, totals.worth / (totals.worth_wanted or math.inf)
+        return Status(point, *counts, sizer is None, speed, left, failure, started, *ending)
 
     def raise_failures(self) -> None:
         for identity, cause in self._failures.items():
@@ -129,11 +135,12 @@ class Run:
     def _step(self, wanted: Collection[str]) -> None:
         self._send_batches(wanted)
         changed = set()
-        for identity, (start, stop), answer, error in self._dispatcher.collect(_WAIT_SECONDS):
+        for identity, (start, stop, *_), answer, error in self._dispatcher.collect(_WAIT_SECONDS):
             if identity not in self._sizers:
                 continue
             if error:
-                cause = f"shots {start:,} to {stop - 1:,} failed on every worker: {describe(error)}"
+                task = f"shots {start:,} to {stop - 1:,}" if stop else "the pilot"
+                cause = f"{task} failed on every worker: {describe(error)}"
                 self._store.mark_failed(identity, cause)
                 self._failures[identity] = cause
                 self._end(identity)
@@ -141,8 +148,12 @@ class Run:
             if answer.device not in (devices := self._store.runs[-1]["devices"]):
                 devices.append(answer.device)
                 self._store.save_runs()
+            if isinstance(totals := self._totals[identity], RareTotals) and not stop:
+                totals.add_pilot(answer)
+                changed.add(identity)
+                continue
             self._sizers[identity].observe(answer)
-            if self._totals[identity].add(answer):
+            if totals.add(answer):
                 changed.add(identity)
         self._store.commit({identity: self._totals[identity].counts() for identity in changed})
         for identity in changed:
@@ -156,12 +167,22 @@ class Run:
     def _send_batches(self, wanted: Collection[str]) -> None:
         """Send batches of the earlier points first, so that few models are in use at a time."""
 
-        def next_batch(job: Job) -> tuple[int, int] | None:
-            if shots := self._sizers[job.key].take(self._dispatcher.worker_count, len(wanted)):
+        def next_batch(job: Job) -> Index | None:
+            if index := self._next_index(job.key, len(wanted)):
                 self._started.add(job.key)
-            return shots
+            return index
 
         self._dispatcher.send((self._jobs[identity] for identity in wanted), next_batch)
+
+    def _next_index(self, identity: str, points: int) -> Index | None:
+        """A range of shots, and the ladder if they are to be root shots. A pilot has no shots."""
+        totals = self._totals[identity]
+        if isinstance(totals, RareTotals) and not totals.ladder.levels:
+            return None if self._dispatcher.is_waiting_for(identity) else (0, 0, totals.ladder)
+        shots = self._sizers[identity].take(self._dispatcher.worker_count, points)
+        if shots and isinstance(totals, RareTotals) and totals.is_estimated:
+            return *shots, totals.ladder
+        return shots
 
     def _record(self) -> None:
         points = self.plan.points

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import tomllib
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -26,8 +27,8 @@ class Stop(Strict):
 
     Example:
         >>> import shotmill
-        >>> shotmill.Stop(max_errors=100, max_shots=1_000_000)
-        Stop(max_errors=100, max_shots=1000000, max_seconds=None)
+        >>> shotmill.Stop(relative_error=0.2, max_shots=1_000_000).errors_wanted
+        25
     """
 
     max_errors: Annotated[Count, Field(ge=1)] | None = Field(
@@ -39,12 +40,24 @@ class Stop(Strict):
     max_seconds: Annotated[float, Field(gt=0)] | None = Field(
         default=None, description="End after this much decoding time, added up over the workers."
     )
+    relative_error: Annotated[float, Field(ge=1e-6, le=1)] | None = Field(
+        default=None,
+        description="End once one standard error is at most this share of the rate, as in 0.2.",
+    )
 
     @model_validator(mode="after")
     def _has_a_limit(self) -> Self:
-        if self.max_errors is None and self.max_shots is None and self.max_seconds is None:
-            raise ValueError("needs a limit. Set max_errors, max_shots or max_seconds.")
+        if not (self.errors_wanted or self.max_shots or self.max_seconds):
+            raise ValueError(
+                "needs a limit. Set max_errors, max_shots, max_seconds or relative_error."
+            )
         return self
+
+    @property
+    def errors_wanted(self) -> int | None:
+        """How many errors reach the nearer of `max_errors` and `relative_error`."""
+        precise = self.relative_error and math.ceil(round(self.relative_error**-2, 6))
+        return min((int(each) for each in (self.max_errors, precise) if each), default=None)
 
     def after(self, seconds: float) -> Stop:
         """The limits on a point's totals, given that earlier runs have spent `seconds` on it."""
@@ -69,6 +82,10 @@ class Sweep(Strict):
         default=0, description="With a problem's model, decides which shots are drawn."
     )
     stop: Stop
+    estimator: Literal["direct", "rare"] = Field(
+        default="direct",
+        description="Direct counts errors. Rare also reaches rates that are too low to count.",
+    )
     problems: OneOrMore[Problems] = Field(description="What to draw shots from.")
     decoders: OneOrMore[Tagged[Auto | Settings]] = Field(
         default=(Auto(),), description="Each decodes the same shots of a problem."

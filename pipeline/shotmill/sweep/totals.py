@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from functools import lru_cache
 from itertools import chain
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shotmill.decoding.settings import Settings
 from shotmill.sampling.blocks import round_up
 from shotmill.sampling.counters import COUNTERS, DISCARDS, ERRORS, SHOTS
 from shotmill.sampling.experiment import FAILED_SHOTS_KEPT, Batch
+from shotmill.sampling.tally import Counts
 from shotmill.store.schema import ENDED_BY, FAILED_SHOTS, LIMITS, MICROSECONDS
 from shotmill.sweep.spec import Stop
 
@@ -56,6 +59,15 @@ class PointTotals:
         return int(self._totals[ERRORS.name][0])
 
     @property
+    def worth(self) -> float:
+        """How many counted errors the point's rate rests on, or is as good as."""
+        return self.errors
+
+    @property
+    def worth_wanted(self) -> int | None:
+        return self.stop.errors_wanted
+
+    @property
     def width(self) -> int:
         """How many numbers are counted for each block of shots."""
         return sum(map(len, self._totals.values()))
@@ -68,8 +80,8 @@ class PointTotals:
     def ended_by(self) -> str:
         """The name of the limit that has been reached, or "" if none has."""
         stop, at_edge = self.stop, self.shots == round_up(self.shots)
-        if stop.max_errors is not None and self.errors >= stop.max_errors and at_edge:
-            return "max_errors"
+        if self.worth_wanted and self.worth >= self.worth_wanted and at_edge:
+            return "max_errors" if stop.errors_wanted == stop.max_errors else "relative_error"
         if stop.max_shots is not None and self.shots >= stop.max_shots:
             return "max_shots"
         if stop.max_seconds is not None and self.seconds >= stop.max_seconds:
@@ -99,11 +111,17 @@ class PointTotals:
 
     def _append(self, batch: Batch) -> None:
         counts, blocks = batch.blocks.counts, slice(None)
-        if self.stop.max_errors is not None:
-            errors = self.errors + np.cumsum(counts[ERRORS.name])
-            blocks = slice(np.searchsorted(errors, self.stop.max_errors) + 1)
+        if self.worth_wanted and (enough := self._worth_after(counts) >= self.worth_wanted).any():
+            blocks = slice(enough.argmax() + 1)
         for name, values in counts.items():
             self._totals[name] += values[blocks].sum(axis=0)
         self.seconds += batch.seconds * (self.shots - batch.start) / (batch.stop - batch.start)
-        self._failed_shots += [int(i) for i in batch.blocks.failed_shots if i < self.shots]
+        self._keep_failures(batch.blocks.failed_shots)
+
+    def _worth_after(self, counts: Counts) -> NDArray[Any]:
+        """What the worth would be after each of these blocks."""
+        return self.errors + np.cumsum(counts[ERRORS.name])
+
+    def _keep_failures(self, failures: NDArray[np.int64]) -> None:
+        self._failed_shots += [int(i) for i in failures if i < self.shots]
         del self._failed_shots[FAILED_SHOTS_KEPT:]

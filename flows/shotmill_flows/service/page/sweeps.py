@@ -27,7 +27,13 @@ from shotmill.analysis.rates import UNITS, Per
 from shotmill.errors import ShotmillError
 from shotmill_flows.service.page.responses import FIGURE_SUFFIXES, Page, exported
 from shotmill_flows.service.page.stores import Store
-from shotmill_flows.tables.sweeps import combined_table, failure_lines, results_table, totals_line
+from shotmill_flows.tables.sweeps import (
+    combined_table,
+    estimator_lines,
+    failure_lines,
+    results_table,
+    totals_line,
+)
 
 _ROWS = 200
 _MOST_CHOICES = 200
@@ -163,5 +169,5 @@ def _results(shown: _Shown, page: Page, *, apart: bool) -> dict[str, Any]:
         "count": count,
         "size": _ROWS,
         "totals": totals_line(points),
-        "notes": [*failure_lines(points), *shown.notes, *notes],
+        "notes": [*failure_lines(points), *estimator_lines(points), *shown.notes, *notes],
     }

@@ -38,6 +38,8 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _MARKERS = "osD^PX*h<>"  # "v" is for bounds
 _DASHES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)), (0, (6, 2)))
 _NEUTRAL = "0.25"
+# A white dot on top of a marker makes it hollow.
+ESTIMATE_STYLE: dict[str, Any] = {"color": "white", "linestyle": "none", "marker": "o", "ms": 2}
 _MOST_ENTRIES = 14  # of each part of a legend
 _LEGEND_COLUMNS, _LEGEND_LINES, _TITLE_COLUMNS = 50, 3, 60
 
@@ -156,6 +158,11 @@ def styles_of(
 
 def bound_entry() -> Entry:
     return Line2D([], [], **bound_style(_NEUTRAL)), "no errors: upper bound"
+
+
+def estimate_entry() -> Entry:
+    style = {"color": _NEUTRAL, "linestyle": "none", "marker": "o", "markerfacecolor": "white"}
+    return Line2D([], [], **style), "hollow: estimated, not counted"  # type: ignore[arg-type]
 
 
 def bound_style(colour: Any) -> dict[str, Any]:

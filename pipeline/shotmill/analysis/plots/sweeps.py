@@ -99,6 +99,9 @@ def plot_rates(
     if len(no_x):
         _draw_by_problem(panels[-1], no_x, rates.interval[:, no_x.index], styles[len(rows) :])
     entries += _finish_rate_axis(panels[0], rates.interval, per)
+    if (marked := rates.is_estimated & places.notna().to_numpy()).any():
+        panels[0].plot(places[marked], rates.interval[0, marked], **figures.ESTIMATE_STYLE)
+        entries.append(figures.estimate_entry())
     if rows:
         _finish_label_axis(panels[0], x, places.dropna().to_numpy())
         if break_even and x == "p":
@@ -124,8 +127,8 @@ def plot_speed(
     per = per or natural_unit(current_points(dataset)[0])
     rates = Rates(dataset, per, combine_bases=combine_bases)
     seconds, shots = (rates.counts[name].values[rates.members] for name in ("seconds", "shots"))
-    times = (seconds / shots).mean(axis=0)
-    timed = np.flatnonzero(times > 0)
+    times = (seconds / np.maximum(shots, 1)).mean(axis=0)
+    timed = np.flatnonzero((times > 0) & ~rates.is_estimated)
 
     figure, (axes,) = figures.new_figure(rates.notes)
     if not len(timed):
@@ -301,9 +304,10 @@ def _draw_by_problem(
 def _finish_rate_axis(axes: Axes, interval: Floats, per: Per) -> list[figures.Entry]:
     """Set the limits, cutting off the long interval of a point with very few errors."""
     best, low, high = interval
-    lowest = np.where(best > 0, np.maximum(low, best / 10), high).min()
+    lowest = np.where(best > 0, np.fmax(low, best / 10), high).min()
+    top = min(2 * np.fmax(high, best).max(), 1.2)
     axes.set_yscale("log")
-    axes.set(ylim=(lowest / 2, min(2 * high.max(), 1.2)), ylabel=f"logical error rate {UNITS[per]}")
+    axes.set(ylim=(lowest / 2, top), ylabel=f"logical error rate {UNITS[per]}")
     return [figures.bound_entry()] if (best == 0).any() else []
 
 

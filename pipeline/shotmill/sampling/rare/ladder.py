@@ -1,0 +1,63 @@
+"""The ladder of scales, what is stored of it, and the rates that follow from that."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shotmill.sampling.counters import Variable
+
+Floats = NDArray[np.float64]
+
+MOST_LEVELS = 48
+KEPT_SETS, MOST_SET_FAULTS = 8, 32
+# With less worth, a few roots hold most of an estimate, and their spread says little of its error.
+LEAST_WORTH = 30
+_STEPS_PER_NAT = 2**20  # Logarithms are stored as integers.
+
+LEVELS = Variable("levels", "how many levels the pilot chose. With 1, errors are counted")
+ROOT_SHOTS = Variable("root_shots", "shots drawn at the highest scale, in search of roots")
+SCALES = Variable("ladder_log_scale", "ln of each level's scale", "level")
+UNITS = Variable("ladder_log_unit", "ln of the weight that 1 stands for at each level", "level")
+SUMS = Variable("ladder_sum", "the sum over the roots of their weight at each level", "level")
+SQUARES = Variable("ladder_squares", "the sum of the squares of those weights", "level")
+FAILING = Variable("failing_faults", "1 + each fault of the smallest failing sets", "place")
+
+
+class Ladder(NamedTuple):
+    """A pilot's choice. It has no levels until the pilot has run, and one if errors are counted.
+
+    Attributes:
+        log_scales: From the highest level down to the model's own, which has 0.
+        log_units: A shot's weight at a level is a whole number of that level's units, so sums are
+            exact. The smaller the unit, the more copies of each shot are tried.
+    """
+
+    log_scales: tuple[int, ...] = ()
+    log_units: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, scales: ArrayLike, units: ArrayLike) -> Ladder:
+        logs = np.round(np.log(np.array([scales, units])) * _STEPS_PER_NAT).astype(np.int64)
+        return cls(*map(tuple, logs.tolist()))
+
+    @property
+    def levels(self) -> int:
+        return len(self.log_scales)
+
+
+def from_log(logs: ArrayLike) -> Floats:
+    return np.asarray(np.exp(np.asarray(logs) / _STEPS_PER_NAT))
+
+
+def rate_of(log_units: ArrayLike, sums: ArrayLike, root_shots: ArrayLike) -> Floats:
+    """The estimated error rate at a level. It is NaN before any shot has been drawn."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(from_log(log_units) * np.asarray(sums) / np.asarray(root_shots, float))
+
+
+def worth_of(sums: ArrayLike, squares: ArrayLike) -> Floats:
+    """How many counted errors would give as precise a rate: (Σw)² / Σw², over the roots."""
+    return np.asarray(np.square(np.asarray(sums, float)) / np.maximum(squares, 1))

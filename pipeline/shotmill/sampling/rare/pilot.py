@@ -1,0 +1,104 @@
+"""Choosing a ladder, from a small trial on shots of its own.
+
+The trial adapts as it goes, which would bias an estimate, so nothing of it is kept but the ladder.
+Its budgets are counts and never times, so every machine chooses the same one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shotmill.decoding.bits import Array
+from shotmill.errors import ShotmillError
+from shotmill.problems.keys import split_mix as draw
+from shotmill.sampling.rare.hits import Hits
+from shotmill.sampling.rare.ladder import MOST_LEVELS, Ladder
+from shotmill.sampling.rare.thinning import Failures, find_roots, step_down
+
+COUNTING = Ladder((0,), (0,))
+
+# Roots cost more at a lower scale, but more of them hold the failures that matter at the bottom.
+_START_RATE = 5e-4
+_KEPT_WEIGHT = 0.3  # by one step
+_PILOT_INDEX = 2**63 - 1  # No shot of the estimate has this index.
+_SEARCH_SHOTS, _SEARCH_FAILURES, _SEARCH_FACTOR = 512, 4, 1.25
+_LEAST_SHARE, _NEGLIGIBLE = 0.01, 0.1  # of the rate at the top, and of that at the bottom
+_ROOTS, _TRIES = 64, 400
+_LEAST_COPIES, _MOST_COPIES = 8, 64  # tried for each root at each level, on average
+
+
+class _Level(NamedTuple):
+    scale: float
+    rate: float
+    cost: float  # of coming down to it, for each shot that is tried
+
+
+def choose_ladder(space: Hits) -> Ladder:
+    """Errors are counted if they are common, or if even far more noise gives none."""
+    key = draw(space.key, _PILOT_INDEX)
+    if (scale := _failing_scale(space, key)) is None or scale == 1:
+        return COUNTING
+    levels = _trial(space, draw(key, 0), scale)
+    first = next((i for i, level in enumerate(levels) if level.rate <= _START_RATE), len(levels))
+    if len(levels := levels[first:]) < 2:
+        return COUNTING
+    kept = np.linspace(0, len(levels) - 1, min(len(levels), MOST_LEVELS)).round().astype(int)
+    scales, rates, costs = np.array(levels)[kept].T
+    _check_lone_faults(space, levels[0], levels[-1])
+
+    before = space.cost
+    find_roots(space, draw(key, 1), range(_SEARCH_SHOTS), scales[0])
+    root_cost = (space.cost - before) / _SEARCH_SHOTS / rates[0]
+    copies = np.clip(5 * np.sqrt(root_cost / costs[1:].sum()), _LEAST_COPIES, _MOST_COPIES)
+    return Ladder.of(scales, [1, *(rates[:-1] / rates[0] / copies)])
+
+
+def _check_lone_faults(space: Hits, top: _Level, bottom: _Level) -> None:
+    """A fault that fails by itself may matter at the bottom, and yet be in too few roots to be met.
+    Nothing in an estimate would show that, so the faults that are so unlikely are each tried."""
+    xp, least = space.backend.xp, _LEAST_SHARE * top.rate / top.scale
+    unlikely, floor = np.flatnonzero(space.rates < least), 0.0
+    for part in space.parts(len(unlikely), 1):
+        failed = space.fails(xp.asarray(unlikely[part, None], np.uint32))
+        floor += space.rates[unlikely[part]] @ space.backend.to_host(failed)
+    if _NEGLIGIBLE * bottom.rate < floor < least:
+        raise ShotmillError(
+            f"lone faults with a probability of {floor:.2g} in all are decoded wrongly, so the "
+            "rate is about that or more. They are too unlikely to be met at raised noise, so the "
+            "rare estimator would miss them. Leave them out of the model to estimate the rest"
+        )
+
+
+def _failing_scale(space: Hits, key: Array) -> float | None:
+    """The least scale that was tried at which about one shot in a hundred fails."""
+    scale = 1.0
+    while space.mean:
+        if len(find_roots(space, key, range(_SEARCH_SHOTS), scale).roots) >= _SEARCH_FAILURES:
+            return scale
+        # Too few shots would have a hit at all until the mean is a hundredth.
+        scale = max(scale * _SEARCH_FACTOR, 0.01 / space.mean)
+        if scale * space.mean > space.detectors + 64:
+            break
+    return None
+
+
+def _trial(space: Hits, key: Array, scale: float) -> list[_Level]:
+    """Go down to a scale of 1, in steps that each keep about the same share of the weight."""
+    parts: list[Failures] = []
+    while sum(len(part.roots) for part in parts) < _ROOTS:
+        shots = range(4 * _SEARCH_SHOTS * len(parts), 4 * _SEARCH_SHOTS * (len(parts) + 1))
+        parts.append(find_roots(space, key, shots, scale))
+    failures, step = Failures.joined(parts, space), 0.1
+    levels = [_Level(scale, len(failures.roots) / shots.stop, 0)]
+    while (last := levels[-1]).scale > 1:
+        step, before = min(step, np.log(last.scale)), space.cost
+        lower = 1.0 if step == np.log(last.scale) else last.scale * np.exp(-step)
+        copies = _TRIES / int(failures.weights.sum())
+        below = step_down(space, failures, (last.scale, lower), copies)
+        if len(below.roots) < _TRIES * _KEPT_WEIGHT / 4:
+            step /= 2
+            continue
+        kept = min(int(below.weights.sum()) / _TRIES, 0.9)
+        levels.append(_Level(lower, last.rate * kept, (space.cost - before) / _TRIES))
+        failures, step = below, step * min(2, np.log(_KEPT_WEIGHT) / np.log(kept))
+    return levels

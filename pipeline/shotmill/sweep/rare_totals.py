@@ -1,0 +1,105 @@
+"""The totals of a point whose estimator is "rare"."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shotmill.decoding.settings import Settings
+from shotmill.sampling.counters import Variable
+from shotmill.sampling.experiment import Batch
+from shotmill.sampling.rare import ladder as rare
+from shotmill.sampling.rare.ladder import (
+    KEPT_SETS,
+    LEAST_WORTH,
+    MOST_LEVELS,
+    MOST_SET_FAULTS,
+    Ladder,
+)
+from shotmill.sampling.tally import Counts
+from shotmill.sweep.spec import Stop
+from shotmill.sweep.totals import PointTotals
+
+_WIDTHS = {rare.LEVELS: 1, rare.ROOT_SHOTS: 1, rare.FAILING: KEPT_SETS * MOST_SET_FAULTS}
+_WIDTHS |= dict.fromkeys((rare.SCALES, rare.UNITS, rare.SUMS, rare.SQUARES), MOST_LEVELS)
+_COLUMNS = {each.name: list(map(each.column, range(width))) for each, width in _WIDTHS.items()}
+RARE_COUNTERS = [column for columns in _COLUMNS.values() for column in columns]
+
+
+class RareTotals(PointTotals):
+    """First it waits for the pilot. If that finds errors to be common, they are counted as usual.
+    Otherwise the counters of shots stay at 0, and `shots` is the number of root shots."""
+
+    def __init__(
+        self, stop: Stop, settings: Settings, observables: int, stored: Mapping[str, int]
+    ) -> None:
+        super().__init__(stop, settings, observables, stored)
+        for name, columns in _COLUMNS.items():
+            self._totals[name] = np.array([stored.get(column, 0) for column in columns], np.int64)
+
+    @property
+    def ladder(self) -> Ladder:
+        levels = self._of(rare.LEVELS)[0]
+        return Ladder(*(tuple(self._of(v)[:levels].tolist()) for v in (rare.SCALES, rare.UNITS)))
+
+    @property
+    def is_estimated(self) -> bool:
+        return self._last > 0
+
+    @property
+    def shots(self) -> int:
+        return int(self._of(rare.ROOT_SHOTS)[0]) if self.is_estimated else super().shots
+
+    @property
+    def rate(self) -> float:
+        """The estimate, if there is one."""
+        unit, total = (self._of(each)[self._last] for each in (rare.UNITS, rare.SUMS))
+        return float(rare.rate_of(unit, total, self.shots))
+
+    @property
+    def worth(self) -> float:
+        if not self.is_estimated:
+            return super().worth
+        return float(rare.worth_of(*(self._of(v)[self._last] for v in (rare.SUMS, rare.SQUARES))))
+
+    @property
+    def worth_wanted(self) -> int | None:
+        wanted = super().worth_wanted
+        return max(wanted, LEAST_WORTH) if wanted and self.is_estimated else wanted
+
+    def add_pilot(self, batch: Batch) -> None:
+        for name, logs in batch.blocks.counts.items():
+            self._totals[name][: len(logs)], self._of(rare.LEVELS)[0] = logs, len(logs)
+        self.seconds += batch.seconds
+
+    def counts(self) -> dict[str, int]:
+        values = np.concatenate([self._totals[name] for name in _COLUMNS]).tolist()
+        return super().counts() | dict(zip(RARE_COUNTERS, values, strict=True))
+
+    @property
+    def _last(self) -> int:
+        return int(self._of(rare.LEVELS)[0]) - 1
+
+    def _of(self, variable: Variable) -> NDArray[np.int64]:
+        return self._totals[variable.name]
+
+    def _worth_after(self, counts: Counts) -> NDArray[Any]:
+        if not self.is_estimated:
+            return super()._worth_after(counts)
+        sums, squares = (
+            self._of(each)[self._last] + np.cumsum(counts[each.name][:, self._last])
+            for each in (rare.SUMS, rare.SQUARES)
+        )
+        return rare.worth_of(sums, squares)
+
+    def _keep_failures(self, failures: NDArray[np.int64]) -> None:
+        """Of sets of one size, those with the earliest roots are kept."""
+        if not self.is_estimated:
+            return super()._keep_failures(failures)
+        kept = self._of(rare.FAILING).reshape(KEPT_SETS, MOST_SET_FAULTS)
+        found: Iterable[Any] = (*kept, *failures[failures[:, 0] < self.shots, 1:])
+        distinct = dict.fromkeys(tuple(faults) for faults in found if faults.any())
+        for row, faults in zip(kept, sorted(distinct, key=np.count_nonzero), strict=False):
+            row[:] = faults
+        return None

@@ -1,0 +1,137 @@
+"""The rare estimator against rates that are known exactly, from every set of faults."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy.stats import ttest_1samp
+
+from shotmill import Decoder, MinSum, Model, ShotmillError, Stop, Table
+from shotmill.analysis.rates import likelihood_interval
+from shotmill.decoding.devices import open_backend
+from shotmill.sampling.blocks import block_edges
+from shotmill.sampling.experiment import Batch, Experiment, Job
+from shotmill.sampling.rare.ladder import Ladder, from_log
+from shotmill.sweep.rare_totals import RareTotals
+from support import built_in
+
+BRIEF = MinSum(max_iterations=2, precision="float32")
+
+
+def repetition(bits, p):
+    priors = p * np.random.default_rng(bits).uniform(0.2, 2, bits)
+    checks = np.eye(bits - 1, bits) + np.eye(bits - 1, bits, 1)
+    return Model.from_matrices(checks, priors, np.ones((1, bits)))
+
+
+def surface(p):
+    """The 13-qubit surface code under bit flips."""
+    rows = [(0, 1, 3), (1, 2, 4), (3, 5, 6, 8), (4, 6, 7, 9), (8, 10, 11), (9, 11, 12)]
+    checks = [np.isin(np.arange(13), row) for row in rows]
+    return Model.from_matrices(checks, p, [np.isin(np.arange(13), (0, 5, 10))])
+
+
+CASES = {
+    "repetition, 1e-6": (repetition(5, 5e-3), Table()),
+    "repetition, 1e-12": (repetition(9, 1.5e-3), Table()),
+    "repetition, 1e-20": (repetition(7, 4e-6), Table()),
+    "surface, 1e-13": (surface(1e-7), Table()),
+    "not monotone, 1e-9": (repetition(11, 2e-5), BRIEF),
+}
+
+
+@cache
+def every_set(name):
+    """Whether each set of faults fails, and its probability. Set i has the bits of i."""
+    model, settings = CASES[name]
+    faults = np.arange(2**model.num_faults)[:, None] >> np.arange(model.num_faults) & 1
+    found = Decoder(model, settings, backend="cpu").decode((model.checks @ faults.T).T % 2)
+    fails = (found.observables != (model.observables @ faults.T).T % 2).any(axis=1)
+    return fails, np.where(faults, model.priors, 1 - model.priors).prod(axis=1)
+
+
+def run(model, settings, seed, backend="cpu", size=1 << 17, workspace=None):
+    """As a sweep does, to a relative error of 0.15."""
+    device = open_backend(backend, threads=1)
+    device.workspace_bytes = workspace or device.workspace_bytes
+    experiment = Experiment(Job.of(model, settings, seed), device)
+    totals = RareTotals(Stop(relative_error=0.15), settings, model.num_observables, {})
+    totals.add_pilot(Batch(0, 0, experiment.estimate(block_edges(0, 0), Ladder()), 0, ""))
+    while totals.is_estimated and not totals.finished:
+        start, stop = totals.shots, totals.shots + size
+        blocks = experiment.estimate(block_edges(start, stop), totals.ladder)
+        totals.add(Batch(start, stop, blocks, 0, ""))
+    return totals
+
+
+def ratios_and_coverage(name, seeds):
+    (fails, chances), runs = every_set(name), [run(*CASES[name], seed) for seed in seeds]
+    rates, worths = np.transpose([(each.rate, each.worth) for each in runs])
+    _, low, high = likelihood_interval(worths, worths / rates)
+    exact = chances[fails].sum()
+    return rates / exact, np.mean((low <= exact) & (exact <= high)), exact
+
+
+def test_the_brief_decoder_is_not_monotone():
+    fails = every_set("not monotone, 1e-9")[0]
+    assert (fails & ~fails[np.arange(len(fails)) | 1 << 3]).sum() > 100
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_few_estimates_are_near_the_exact_rate(name):
+    ratios, coverage, _ = ratios_and_coverage(name, range(3))
+    assert coverage == 1
+    assert ratios.mean() == pytest.approx(1, abs=0.25)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3000)
+@pytest.mark.parametrize("name", CASES)
+def test_many_estimates_have_no_bias_and_their_intervals_cover(name):
+    ratios, coverage, exact = ratios_and_coverage(name, range(1000, 1200))
+    print(f"{name}: {exact:.2g}, ratio {ratios.mean():.3f} ± {ratios.std():.3f}, {coverage:.1%}")
+    assert ttest_1samp(ratios, 1).pvalue > 0.001
+    assert ratios.std() == pytest.approx(0.15, rel=0.25)
+    assert coverage >= 0.95
+
+
+def test_the_result_depends_on_neither_batches_nor_memory_nor_backend(backend):
+    model = built_in("surface", 1e-4, distance=3, rounds=1)
+    settings = MinSum(max_iterations=5, osd_order=2, precision="float32")
+    small = run(model, settings, 0, backend, size=1 << 15, workspace=1 << 21)
+    assert small.counts() == run(model, settings, 0).counts()
+    assert small.ended_by == "relative_error"
+
+
+def test_the_pilot_starts_where_roots_are_scarce_and_ends_at_the_model():
+    totals = run(*CASES["repetition, 1e-12"], 0)
+    scales, roots = from_log(totals.ladder.log_scales), totals.counts()["ladder_sum[0]"]
+    assert (np.diff(scales) < 0).all()
+    assert scales[-1] == 1
+    assert 3e-5 < roots / totals.shots < 2e-3
+
+
+@pytest.mark.parametrize(
+    "model",
+    [repetition(3, 0.1), Model.from_matrices(np.eye(3), 1e-6, np.eye(1, 3))],
+    ids=["common errors", "no errors at any noise"],
+)
+def test_the_pilot_may_choose_to_count(model):
+    assert run(model, Table(), 0).ladder.levels == 1
+
+
+def test_a_fault_that_is_likelier_than_not_is_scaled_by_its_absence():
+    model, settings = CASES["repetition, 1e-6"]
+    flipped = Model(
+        model.checks, model.observables, np.append(1 - model.priors[0], model.priors[1:])
+    )
+    fails, chances = every_set("repetition, 1e-6")
+    assert run(flipped, settings, 0).rate == pytest.approx(chances[fails].sum(), rel=0.4)
+
+
+def test_a_floor_that_no_root_would_show_is_refused():
+    model = CASES["repetition, 1e-20"][0]
+    checks = np.pad(model.checks.toarray(), [(0, 0), (0, 1)])
+    with_floor = Model.from_matrices(checks, [*model.priors, 1e-15], np.ones((1, 8)))
+    with pytest.raises(ShotmillError, match="probability of 1e-15 in all"):
+        run(with_floor, Table(), 0)
