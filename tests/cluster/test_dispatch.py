@@ -122,6 +122,16 @@ def test_with_only_broken_workers_the_run_ends(lab, monkeypatch):
     assert run(lab, "abcde") == dict.fromkeys("abcde", "OSError: wrong driver")
 
 
+def test_a_large_cluster_is_checked_in_rounds(lab, monkeypatch):
+    monkeypatch.setattr("shotmill.cluster.pool._CHECKS_PER_REFRESH", 1)
+    lab.add("refused", "healthy1", "healthy2", "healthy3")
+    with lab.pool() as pool:
+        assert len(pool.workers()) <= 1
+        assert pool.is_checking
+        assert set(pool.wait_for_workers()) == {worker.address for worker in lab.workers[1:]}
+        assert not pool.is_checking
+
+
 def test_a_frozen_worker_holds_up_neither_answers_nor_failures(lab, monkeypatch):
     monkeypatch.setattr(dispatch, "_LEAST_PATIENCE_SECONDS", 0.1)
     monkeypatch.setattr(dispatch, "_PATIENCE_FACTOR", 0)

@@ -14,6 +14,7 @@ from rich.console import Console
 from shotmill.errors import ShotmillError
 from shotmill_flows.cli.options import Backend, Scheduler, Workers, local_path, output, path_option
 from shotmill_flows.cli.signals import interrupt, stopping_with
+from shotmill_flows.garbage import collect_less_often
 from shotmill_flows.prefect_home import check_home
 from shotmill_flows.terminal import PlainConsole
 
@@ -75,6 +76,7 @@ def scheduler(
     """Run a Dask scheduler, over TLS, for workers and runs on other hosts."""
     from shotmill.cluster.hosting import local_cluster
 
+    collect_less_often()
     with (
         _until_stopped() as log,
         local_cluster("cpu", 0, host=host, port=port, certs=certs) as cluster,

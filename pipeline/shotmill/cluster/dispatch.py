@@ -30,9 +30,11 @@ Index = tuple[Any, ...]
 _LEAST_FAILURES = 3  # of one task before its job fails, however few the workers are
 _GRACE_SECONDS = 15.0  # how long a job's failure waits for a worker that may be about to join
 _LEAST_PATIENCE_SECONDS = 10.0  # before a task is overdue
+_PATIENCE_SECONDS_PER_WORKER = 0.08  # at least, since more workers are given longer tasks
 _PATIENCE_FACTOR = 4  # on the longest that a task has taken to come back
 _COMPILING_FACTOR = 12  # on the patience, before a worker's first task of a job is called slow
 _FROZEN_FACTOR = 60  # on the patience, before a job's failure stops waiting for a worker
+_ROUND_SECONDS_PER_WORKER = 2e-4
 
 
 class Job(NamedTuple):
@@ -113,6 +115,7 @@ class Dispatcher:
         self._health: defaultdict[str, WorkerHealth] = defaultdict(WorkerHealth)  # by identity
         self._inbox: SimpleQueue[tuple[_Attempt, Any]] = SimpleQueue()
         self._patience = _LEAST_PATIENCE_SECONDS
+        self._collected_at = -math.inf
         self._first_failure, self._has_succeeded = math.inf, False
         self.worker_count = 0  # of those that take new tasks
 
@@ -128,6 +131,7 @@ class Dispatcher:
         if not active:
             active, aside = aside, []
         self.worker_count = len(active)
+        self._patience = max(self._patience, _PATIENCE_SECONDS_PER_WORKER * len(self._workers))
         # A worker that is set aside may still be the only one that can do a task that others fail.
         openings, spare, room = self._openings(active), self._openings(aside), self._room()
         for task in self._tasks:
@@ -148,10 +152,17 @@ class Dispatcher:
                 return
 
     def collect(self, timeout: float) -> list[Answer]:
-        """The answers that have come in. If there is none, wait up to `timeout` seconds."""
+        """The answers that have come in. If there is none, wait up to `timeout` seconds.
+
+        A round of `send` and `collect` looks at every worker. So with many workers, answers are
+        left to gather for part of that time, and one round deals with them all.
+        """
+        due = self._collected_at + _ROUND_SECONDS_PER_WORKER * len(self._workers)
+        time.sleep(pause := min(timeout, max(0, due - time.monotonic())))
         received = []
         with suppress(Empty):
-            received.append(self._inbox.get(timeout=timeout))
+            received.append(self._inbox.get(timeout=timeout - pause))
+        self._collected_at = time.monotonic()
         received += [self._inbox.get() for _ in range(self._inbox.qsize())]
         answers = [answer for each in received if (answer := self._receive(*each))]
         self._report_slow_workers()

@@ -28,6 +28,9 @@ from shotmill.formats.text_files import FilePath
 _JOIN_SECONDS = 10
 _REFUSED_SECONDS = 10  # how long to wait for a sound worker, if the first to join are refused
 _REFRESH_SECONDS = 0.5
+# A check costs the scheduler some milliseconds. In a large cluster they take turns with the tasks
+# of the workers that have passed.
+_CHECKS_PER_REFRESH = 64
 _POLL_SECONDS = 0.02
 _SILENT_SECONDS = 10  # Dask's heartbeats are at most 5 s apart, up to 800 workers.
 _TOP_PRIORITY = 1 << 30
@@ -73,7 +76,7 @@ class WorkerPool(ExitStack):
         self._backend: BackendName | None = None
         self._client: Client | None = None
         self._checks: dict[str, Future[WorkerInfo]] = {}
-        self._check = _worker_check()
+        self._check, self._has_unchecked = _worker_check(), False
         self._answers: SimpleQueue[tuple[str, WorkerInfo | BaseException]] = SimpleQueue()
         self._admitted: dict[str, WorkerInfo] = {}
         self._heartbeats: dict[str, tuple[float, float]] = {}  # the last, and when we noticed it
@@ -100,7 +103,7 @@ class WorkerPool(ExitStack):
         """With a scheduler, "auto" means the GPU if any of its workers has one."""
         if not self._scheduler:
             return local_backend(self._choice, self._workers)
-        self.wait_for_workers()
+        self._wait(lambda info: self._choice != "auto" or info.backend == "gpu")
         backends = {worker: info.backend for worker, info in self._admitted.items()}
         found: BackendName = "gpu" if "gpu" in backends.values() else "cpu"
         for worker in [worker for worker, backend in backends.items() if backend != found]:
@@ -131,7 +134,7 @@ class WorkerPool(ExitStack):
     @property
     def is_checking(self) -> bool:
         """Whether a worker has joined, and has not yet been admitted or refused."""
-        return bool(self._checks)
+        return bool(self._checks) or self._has_unchecked
 
     def is_silent(self, worker: str) -> bool:
         """Whether the worker's heartbeat has stopped, as far as earlier calls of this show."""
@@ -160,7 +163,8 @@ class WorkerPool(ExitStack):
             elif self._backend in (None, answer.backend):  # If not, it is checked again.
                 self._admitted[worker] = answer
         self._has_admitted |= bool(self._admitted)
-        if self._refused and not (self._checks or self._has_admitted) and now >= self._give_up_at:
+        has_hope = self.is_checking or self._has_admitted or now < self._give_up_at
+        if self._refused and not has_hope:
             worker, cause = next(iter(self._refused.items()))
             raise ShotmillError(f"no worker can be used. The one at {worker}: {cause}")
         return dict(self._admitted)
@@ -169,10 +173,22 @@ class WorkerPool(ExitStack):
         """Wait for one worker, and briefly for others that are being checked. Returns their
         addresses. If it starts a cluster, that has `enough` workers unless a number was given."""
         self._workers = self._workers or enough
-        deadline = time.monotonic() + _JOIN_SECONDS
-        while not self.workers() or (self._checks and time.monotonic() < deadline):
-            time.sleep(_POLL_SECONDS)
+        self._wait(lambda _: False)
         return list(self._admitted)
+
+    def wait_for_first_workers(self) -> None:
+        """Like `wait_for_workers`, but in a large cluster it waits only for the first dozens."""
+        self._wait(lambda _: True)
+
+    def _wait(self, suffices: Callable[[WorkerInfo], bool]) -> None:
+        """It ends early once a round of checks' worth of workers satisfy `suffices`."""
+        deadline = time.monotonic() + _JOIN_SECONDS
+        while not (found := self.workers()) or (
+            self.is_checking
+            and time.monotonic() < deadline
+            and sum(map(suffices, found.values())) < _CHECKS_PER_REFRESH
+        ):
+            time.sleep(_POLL_SECONDS)
 
     def submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Future[Any]:
         client = self.client
@@ -200,7 +216,9 @@ class WorkerPool(ExitStack):
         for known in (self._checks, self._admitted, self._refused):
             for worker in known.keys() - present:
                 del known[worker]
-        for worker in present.keys() - {*self._checks, *self._admitted, *self._refused}:
+        new = list(present.keys() - {*self._checks, *self._admitted, *self._refused})
+        self._has_unchecked = len(new) > _CHECKS_PER_REFRESH
+        for worker in new[:_CHECKS_PER_REFRESH]:
             self._checks[worker] = self.submit(
                 self._check, self._choice, workers=[worker], priority=_TOP_PRIORITY
             )
