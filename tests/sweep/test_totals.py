@@ -1,4 +1,4 @@
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pytest
@@ -107,6 +107,17 @@ def test_one_point_is_spread_over_every_worker():
     pace, first = BatchSizer(book, "cpu"), batch(0, 50_000)
     pace.observe(first)
     assert len(list(iter(lambda: pace.take(workers=8), None))) == 8
+
+
+def test_a_thousand_workers_are_not_sent_brief_batches():
+    sizer = BatchSizer(ledger(max_shots=10**11), "cpu", work=1e4)
+    rounds = []
+    while not rounds or len(rounds[-1]) < 1000:
+        rounds.append(list(islice(iter(lambda: sizer.take(workers=1000), None), 1000)))
+        for shots in rounds[-1][:20]:
+            sizer.observe(batch(*shots, cost=1e-6))
+    assert list(map(len, rounds)) == [16, 16, 1000]
+    assert min(stop - start for start, stop in rounds[-1]) * 1e-6 > 5
 
 
 def test_overlapping_batches_share_their_time(monkeypatch):

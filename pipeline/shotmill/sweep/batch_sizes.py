@@ -16,6 +16,8 @@ _USUAL_SECONDS = 0.25
 _BRIEF_SECONDS = 0.05
 _LONGEST_SECONDS = 5.0
 _BATCHES_PER_SECOND = 50  # over all workers, which is well within what one scheduler can handle
+_MOST_BATCHES_PER_SECOND = 200  # likewise, and only while a point begins or ends
+_MOST_BRIEF_BATCHES = 16  # out at once, of a point whose batches have yet to grow to that length
 _MOST_SHOTS = 1 << 27
 _MOST_FIRST_SHOTS = 1 << 14
 _MOST_COUNTS = 1 << 22  # over a batch's blocks. It binds only with thousands of observables.
@@ -46,11 +48,13 @@ class BatchSizer:
         self._first = min(brief, _MOST_FIRST_SHOTS)
         self._totals, self._backend = totals, backend
         self._issued, self._least = totals.shots, 2 * _WIDTH[backend]
+        self._batches_out = 0
         self._seen, self._quickest = 0, _MOST_FIXED_SECONDS
         self._shots = self._seconds = self._iterations = self._hardest = 0.0  # of recent batches
 
     def observe(self, batch: Batch) -> None:
         counts = batch.blocks.counts
+        self._batches_out -= 1
         self._seen += batch.stop - batch.start
         self._quickest = min(self._quickest, batch.seconds)
         self._shots = _DECAY * self._shots + batch.stop - batch.start
@@ -81,7 +85,8 @@ class BatchSizer:
         return max(0, min(limits))
 
     def take(self, workers: int, points: int = 1) -> tuple[int, int] | None:
-        """The start and stop of the next batch, or None if the batches already sent may be enough.
+        """The start and stop of the next batch, or None if the batches already sent may be enough,
+        or should come back first so that the next can be longer.
 
         This point and others, `points` in all, share `workers`. It is split among no more than
         its share of them.
@@ -95,12 +100,16 @@ class BatchSizer:
         if totals.finished or self._issued >= horizon:
             return None
         size, left = self._size(workers), horizon - self._issued
+        shortest = min((self.speed or 1) * workers / _MOST_BATCHES_PER_SECOND, _MOST_SHOTS)
+        if size < shortest and self._batches_out >= _MOST_BRIEF_BATCHES:
+            return None
         if workers > 1:
-            size = min(size, max(size / _TAPER, left / (2 * sharers)))
+            size = min(size, max(size / _TAPER, shortest, left / (2 * sharers)))
         size = min(size, wanted / sharers, left)
         start = self._issued
         size = min(max(least, size), max(1, _MOST_COUNTS // totals.width) * block_size(start))
         self._issued = min(round_up(start + math.ceil(size)), most)
+        self._batches_out += 1
         return start, self._issued
 
     def _size(self, workers: int) -> float:

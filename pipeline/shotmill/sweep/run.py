@@ -77,7 +77,7 @@ class Run:
     def begin(self, is_ready: Callable[[], bool] = lambda: True) -> None:
         """Send out the first batches, and go on working until `is_ready` returns true."""
         if self._sizers:
-            self.pool.wait_for_workers()
+            self.pool.wait_for_first_workers()
             self._send_batches(self._sizers)
         while self._sizers and not is_ready():
             self.step()
@@ -166,10 +166,14 @@ class Run:
 
     def _send_batches(self, wanted: Collection[str]) -> None:
         """Send batches of the earlier points first, so that few models are in use at a time."""
+        points = len(wanted)  # that may still have batches to share the workers with
 
         def next_batch(job: Job) -> Index | None:
-            if index := self._next_index(job.key, len(wanted)):
+            nonlocal points
+            if index := self._next_index(job.key, points):
                 self._started.add(job.key)
+            else:
+                points -= 1
             return index
 
         self._dispatcher.send((self._jobs[identity] for identity in wanted), next_batch)
