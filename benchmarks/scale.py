@@ -6,6 +6,7 @@
 
 import argparse
 import asyncio
+import importlib.metadata
 import logging
 import multiprocessing
 import os
@@ -14,81 +15,115 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 import dask.config
+import distributed.comm.utils
 import numpy as np
+import psutil
 from distributed import Client, Worker, WorkerPlugin
 
 from shotmill import Sweep, load
 from shotmill.cluster.certificates import make_certificates, read_certificates
-from shotmill.cluster.hosting import local_cluster
 from shotmill.cluster.pool import WorkerPool
 from shotmill.cluster.worker import plugin_name
 from shotmill.sampling.blocks import block_edges
 from shotmill.sampling.experiment import Batch, BlockCounts
 from shotmill.sweep.run import open_run
+from shotmill_flows.garbage import collect_less_often
 
 SHOTS_PER_SECOND = 1e6  # of a simulated worker
-WORKERS_PER_PROCESS = 64
-QUIET = {  # or their own housekeeping would take the cores
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.system-monitor.interval": "1h",
-    "distributed.admin.tick.interval": "2s",
-}
+WORKERS_PER_PROCESS = 256
 
 
 class Waiting(WorkerPlugin):
     name = plugin_name("cpu")
 
     def __init__(self):
-        self.busy = 0.0
+        self.batches = []  # when each began, and its seconds
 
     def decode(self, point, job, start, stop):
-        time.sleep(seconds := (stop - start) / SHOTS_PER_SECOND)
-        self.busy += seconds
+        self.batches.append((time.time(), seconds := (stop - start) / SHOTS_PER_SECOND))
+        time.sleep(seconds)
         shots = np.diff(block_edges(start, stop))
         counts = {"shots": shots, "errors": 0 * shots, "iterations": 0 * shots}
         counts["iteration_histogram"] = 0 * shots[:, None]
         return Batch(start, stop, BlockCounts(counts, np.empty(0, int)), seconds, "simulated")
 
 
-def simulate(addresses, certs, count):
-    address = addresses.get()
-    dask.config.set(QUIET)
+def simulate(address, certs, count):
+    """Real workers have cores of their own, and these share the scheduler's. So they do nothing
+    that it does not see."""
+    dask.config.set({"distributed.worker.profile.enabled": False})
+    distributed.comm.utils.OFFLOAD_THRESHOLD = False  # Each message would be measured.
+    importlib.metadata.version = cache(importlib.metadata.version)
+    collect_less_often()
+
+    async def start():
+        options = {"security": read_certificates(certs), "silence_logs": True, "memory_limit": 0}
+        worker = await Worker(address, nthreads=1, plugins=[Waiting()], **options)
+        for name, callback in worker.periodic_callbacks.items():
+            if name not in ("heartbeat", "keep-alive"):
+                callback.stop()
+        return worker
 
     async def run():
-        options = {"security": read_certificates(certs), "silence_logs": True, "memory_limit": 0}
-        workers = [await Worker(address, nthreads=1, plugins=[Waiting()], **options) for _ in count]
+        workers = [await start() for _ in count]
         await asyncio.gather(*(worker.finished() for worker in workers))
 
     logging.disable()
     asyncio.run(run())
 
 
+@contextmanager
+def simulated_cluster(count, certs):
+    """`shotmill scheduler` with this many workers. Gives its process, and a client."""
+    command = [sys.executable, "-m", "shotmill_flows", "scheduler", "--certs", certs, "--port", "0"]
+    with ExitStack() as stack:
+        scheduler = stack.enter_context(psutil.Popen(command, stderr=subprocess.PIPE, text=True))
+        stack.callback(scheduler.kill)
+        address = scheduler.stderr.readline().split()[-1]
+        for first in range(0, count, WORKERS_PER_PROCESS):
+            share = range(count)[first : first + WORKERS_PER_PROCESS]
+            context = multiprocessing.get_context("spawn")
+            (process := context.Process(target=simulate, args=(address, certs, share))).start()
+            stack.callback(process.kill)
+        client = stack.enter_context(Client(address, security=read_certificates(certs)))
+        while len(client.nthreads()) < count:
+            time.sleep(1)
+        yield scheduler, client
+
+
 def many_workers(count, seconds, folder):
+    collect_less_often()  # as `shotmill run` does
     make_certificates(certs := folder / "certs")
     problems = {"code": "surface", "distance": 3, "p": [0.001, 0.002, 0.003, 0.004]}
     shots = int(count * seconds * SHOTS_PER_SECOND / 4)
     sweep = Sweep(stop={"max_shots": shots}, problems=problems, decoders={"kind": "min_sum"})
-    context = multiprocessing.get_context("spawn")
-    addresses, firsts = context.SimpleQueue(), range(0, count, WORKERS_PER_PROCESS)
-    for first in firsts:
-        share = range(count)[first : first + WORKERS_PER_PROCESS]
-        context.Process(target=simulate, args=(addresses, certs, share), daemon=True).start()
-    with local_cluster("cpu", 0, certs=certs) as cluster, Client(cluster) as client:
-        for _ in firsts:
-            addresses.put(address := cluster.scheduler_address)
-        client.wait_for_workers(count)
-        began = time.perf_counter()
+    with simulated_cluster(count, certs) as (scheduler, client):
+
+        def clocks():
+            return np.array([time.time(), time.process_time(), sum(scheduler.cpu_times()[:2])])
+
+        began = clocks()
         with (
-            WorkerPool("cpu", None, address, certs) as pool,
+            WorkerPool("cpu", None, client.scheduler.address, certs) as pool,
             open_run(sweep, folder / "a", pool) as run,
         ):
             run.finish_all()
-        wall = time.perf_counter() - began
-        busy = client.run(lambda dask_worker: dask_worker.plugins[Waiting.name].busy).values()
-    print(f"{count} workers were busy for {sum(busy) / count / wall:.1%} of {wall:.0f} s")
+        wall, run_cpu, scheduler_cpu = clocks() - began
+        batches = client.run(lambda dask_worker: dask_worker.plugins[Waiting.name].batches)
+    starts, lengths = np.concatenate([each for each in batches.values() if each]).T
+    edges = began[0] + np.linspace(0, wall, 21)
+    busy = np.clip(edges[:, None] - starts, 0, lengths).sum(axis=1) / count / wall
+    print(
+        f"{count} workers were busy for {busy[-1]:.1%} of {wall:.0f} s, with {len(starts):,} "
+        f"batches. The run took {run_cpu:.0f} s of CPU time and the scheduler "
+        f"{scheduler_cpu:.0f} s, at a load of {os.getloadavg()[0]:.1f}.\nIn each twentieth of it:",
+        *(f"{share:.0%}" for share in 20 * np.diff(busy)),
+    )
 
 
 def many_points(count, kind, folder):
