@@ -12,6 +12,7 @@ import pytest
 import shotmill
 from shotmill import caches
 
+VARIABLES = "NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "MPLCONFIGDIR"
 COMPILE = """
 import os, numba.extending, shotmill.caches
 shotmill.caches.redirect_unwritable_caches()
@@ -27,7 +28,7 @@ def homeless(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "file" / "home"))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", None)
-    for name in ("XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "CUPY_CACHE_DIR"):
+    for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", *VARIABLES):
         monkeypatch.delenv(name, raising=False)
     caches._private_folder.cache_clear()
     yield tmp_path / f"shotmill-cache-{os.getuid()}"
@@ -49,6 +50,12 @@ def test_kernels_are_cached_with_a_read_only_install_and_home(homeless, tmp_path
     numba, cupy = map(Path, printed.split())
     assert (numba.parent, cupy) == (homeless / "numba", homeless / "cupy")
     assert homeless.stat().st_mode & 0o777 == 0o700
+
+
+def test_matplotlib_does_not_warn_of_a_read_only_home(homeless):
+    code = "import shotmill, matplotlib; print(matplotlib.get_cachedir())"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert (Path(done.stdout.strip()), done.stderr) == ((homeless / "matplotlib").resolve(), "")
 
 
 @pytest.mark.parametrize("planted", ["open folder", "link"])

@@ -23,15 +23,19 @@ def cache_folder() -> Path:
 
 
 def redirect_unwritable_caches() -> None:
-    """Point Numba and CuPy at `cache_folder()` if they could not write to their usual folders.
+    """Point Numba, CuPy and Matplotlib at `cache_folder()` if they could not write to their usual
+    folders.
 
-    Neither compiles anything without a cache. The environment carries the choice to worker
-    processes, and a choice that the user has made there is kept.
+    The first two compile nothing without a cache, and Matplotlib warns. The environment carries the
+    choice to worker processes, and a choice that the user has made there is kept.
     """
-    usual = {"numba": _user_cache() / "numba", "cupy": _home() / ".cupy" / "kernel_cache"}
-    for library, folder in usual.items():
-        variable = f"{library.upper()}_CACHE_DIR"
-        if variable not in os.environ and not _can_write(folder):
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or _home() / ".config").absolute()
+    for library, variable, folders in [
+        ("numba", "NUMBA_CACHE_DIR", [_user_cache() / "numba"]),
+        ("cupy", "CUPY_CACHE_DIR", [_home() / ".cupy" / "kernel_cache"]),
+        ("matplotlib", "MPLCONFIGDIR", [_user_cache() / "matplotlib", config / "matplotlib"]),
+    ]:
+        if variable not in os.environ and not all(map(_can_write, folders)):
             os.environ[variable] = str(cache_folder() / library)
     if "numba" in sys.modules:  # It read the environment when it was imported.
         sys.modules["numba"].config.reload_config()
