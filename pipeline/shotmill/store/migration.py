@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from shotmill.decoding.description import decoder_labels
 from shotmill.decoding.settings import Auto, settings_from_json
 from shotmill.problems.noise_models import added_noise_name
 from shotmill.problems.problem import problem_from_json
@@ -259,8 +260,6 @@ def _add_labels(snapshot: Snapshot, names: list[str]) -> None:
 
 @cache
 def _decoder_labels(text: str, kind: str) -> dict[str, Any]:
-    from shotmill.decoding.description import decoder_labels  # It imports Numba, which is slow.
-
     settings = _settings(text)
     return decoder_labels(settings, Auto() if kind == "auto" else None) if settings else {}
 

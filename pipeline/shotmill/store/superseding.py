@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from shotmill.decoding.description import identifying_fields
 from shotmill.store.schema import LABELS
 
 Columns = Mapping[str, Sequence[Any]]  # each label's values, a point each
@@ -27,8 +28,6 @@ PROBLEM_LABELS = (*_INDEXED[: _INDEXED.index("decoder")], "metadata")
 
 def point_version(revision: int, fingerprints: Sequence[str], settings: Any) -> str:
     """`fingerprints` are those of the model and, for a baseline, of its DEM and its code."""
-    from shotmill.decoding.description import identifying_fields  # It imports Numba, which is slow.
-
     stages = [
         {name: value for name, value in stage.items() if name != "precision"}
         for stage in identifying_fields(settings)

@@ -12,7 +12,6 @@ from cachetools import LRUCache
 
 from shotmill.decoding.description import (
     behaviour_marks,
-    check_decodable,
     decoder_labels,
     hard_shot_work,
     stage_packages,
@@ -23,6 +22,7 @@ from shotmill.decoding.precision import PRECISIONS, BackendName, with_precision
 from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Auto, Settings, Sinter, settings_from_json
 from shotmill.decoding.stages.baseline_code import find_code
+from shotmill.decoding.suitability import check_decodable
 from shotmill.distance.lone_faults import low_distance_warning
 from shotmill.errors import ShotmillError, located
 from shotmill.problems.model import Model
