@@ -13,7 +13,7 @@ import psutil
 import pynvml
 
 from shotmill import ShotmillError, discard_curve, load
-from shotmill.decoding.devices import visible_gpus
+from shotmill.decoding.cards import visible_gpus
 from shotmill.store.sweeps import Contents
 
 parser = argparse.ArgumentParser(description=__doc__)

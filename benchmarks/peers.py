@@ -16,7 +16,8 @@ import numpy as np
 from scipy import sparse
 
 from shotmill import Auto, Decoder, MinSum, Model, Relay
-from shotmill.decoding.devices import cpu_name, visible_gpus
+from shotmill.decoding.cards import visible_gpus
+from shotmill.decoding.devices import cpu_name
 
 RELAY = Relay(detectors="basis")
 MIN_SUM = MinSum(detectors="basis", max_iterations=80)

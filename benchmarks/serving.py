@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pynvml
 
-from shotmill.decoding.devices import visible_gpus
+from shotmill.decoding.cards import visible_gpus
 from shotmill.store.sweeps import Contents
 
 RUNS = [("bb144", 0.001), ("bb144", 0.001), ("bb144", 0.003), ("bb72", 0.002)]

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from shotmill.decoding.devices import visible_gpus
+from shotmill.decoding.cards import visible_gpus
 from support import open_cluster
 
 settings.register_profile(

@@ -14,7 +14,8 @@ import pytest
 from shotmill import ShotmillError
 from shotmill.cluster import hosting
 from shotmill.decoding import cards
-from shotmill.decoding.devices import choose_backend, visible_gpus
+from shotmill.decoding.cards import visible_gpus
+from shotmill.decoding.devices import choose_backend
 
 
 @dataclass(eq=False)

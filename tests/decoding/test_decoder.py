@@ -6,7 +6,9 @@ from pydantic import ValidationError
 
 from shotmill import Cascade, Decoder, MinSum, Relay, ShotmillError, SumProduct
 from shotmill.decoding import devices
+from shotmill.decoding.cards import Gpu
 from shotmill.decoding.cpu import backend as cpu
+from shotmill.decoding.precision import with_precision
 from support import assert_same_answers, built_in, significantly_worse, stim_shots, syndromes_of
 
 
@@ -141,7 +143,7 @@ def test_a_gpu_is_never_swapped_for_a_cpu(model, monkeypatch):
     monkeypatch.setattr(devices, "visible_gpus", list)
     with pytest.raises(ShotmillError, match="no NVIDIA GPU"):
         Decoder(model, backend="gpu")
-    monkeypatch.setattr(devices, "visible_gpus", lambda: [devices.Gpu("A100", (8, 0), 1, 12)])
+    monkeypatch.setattr(devices, "visible_gpus", lambda: [Gpu("A100", (8, 0), 1, 12)])
     with pytest.raises(ShotmillError, match=r"A100.*absent_package is not installed.*cuda12"):
         devices.choose_backend("auto", needs=("absent_package",))
 
@@ -164,5 +166,5 @@ def test_bad_settings_are_refused(options, message):
 
 def test_auto_is_float16_on_a_gpu_unless_min_sum_is_left_to_guess():
     stages = [MinSum(), SumProduct(), Relay(), MinSum(osd_order=0), MinSum()]
-    chosen = [s.precision for s in devices.with_precision(Cascade(stages=stages), "gpu").stages]
+    chosen = [s.precision for s in with_precision(Cascade(stages=stages), "gpu").stages]
     assert chosen == ["float16", "float32", "float16", "float16", "float32"]

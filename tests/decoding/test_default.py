@@ -9,7 +9,8 @@ from scipy.special import expit
 
 from shotmill import Auto, Decoder, MinSum, Model, Relay, SumProduct, default_decoder
 from shotmill.decoding import bits
-from shotmill.decoding.devices import open_backend, with_precision
+from shotmill.decoding.devices import open_backend
+from shotmill.decoding.precision import with_precision
 from shotmill.decoding.stages.propagation import Disturbance, PriorMaker
 from shotmill.decoding.views import Views
 from shotmill.sampling.experiment import Experiment, Job

@@ -5,7 +5,8 @@ import pytest
 import stim
 
 from shotmill import Decoder, MinSum, Model, Relay, ShotmillError, SumProduct
-from shotmill.decoding.devices import open_backend, with_precision
+from shotmill.decoding.devices import open_backend
+from shotmill.decoding.precision import with_precision
 from shotmill.decoding.recipe import Recipe
 from shotmill.sampling.experiment import Experiment, Job
 from shotmill.sampling.shots import shot_source

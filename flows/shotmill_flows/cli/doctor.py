@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shotmill.cluster.hosting import local_backend
+from shotmill.decoding.cards import visible_gpus
 from shotmill.decoding.decoder import Decoder
-from shotmill.decoding.devices import BackendName, cpu_name, visible_gpus
+from shotmill.decoding.devices import cpu_name
+from shotmill.decoding.precision import BackendName
 from shotmill.decoding.settings import MinSum
 from shotmill.problems.model import Model
 from shotmill.sweep.versions import installed_versions

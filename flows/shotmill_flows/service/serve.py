@@ -17,7 +17,8 @@ from shotmill.cluster.certificates import make_certificates, read_certificates
 from shotmill.cluster.hosting import local_backend, local_cluster
 from shotmill.cluster.pool import WorkerPool
 from shotmill.cluster.worker import warm_up
-from shotmill.decoding.devices import BackendChoice, BackendName
+from shotmill.decoding.devices import BackendChoice
+from shotmill.decoding.precision import BackendName
 from shotmill.errors import ShotmillError
 from shotmill.store.paths import is_loopback
 from shotmill.store.storage import locked

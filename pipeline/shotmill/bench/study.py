@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shotmill.decoding.devices import BackendName
+from shotmill.decoding.precision import BackendName
 from shotmill.errors import ShotmillError
 from shotmill.timing.clocks import Function
 from shotmill.timing.timer import Case, Timing

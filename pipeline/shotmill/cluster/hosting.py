@@ -19,7 +19,8 @@ from distributed.diagnostics import nvml
 
 from shotmill.cluster.certificates import read_certificates
 from shotmill.decoding.cards import Gpu, visible_gpus
-from shotmill.decoding.devices import BackendChoice, BackendName, choose_backend
+from shotmill.decoding.devices import BackendChoice, choose_backend
+from shotmill.decoding.precision import BackendName
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
 

@@ -21,7 +21,9 @@ from distributed.client import ClosedClientError
 from shotmill.cluster.certificates import read_certificates
 from shotmill.cluster.hosting import CLIENT_CONFIG, local_backend, local_cluster
 from shotmill.decoding import devices
-from shotmill.decoding.devices import BackendChoice, BackendName
+from shotmill.decoding.cards import visible_gpus
+from shotmill.decoding.devices import BackendChoice
+from shotmill.decoding.precision import BackendName
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
 
@@ -249,7 +251,7 @@ class WorkerPool(ExitStack):
 def describe_worker(choice: BackendChoice) -> WorkerInfo:
     """Runs on a worker, and raises if it cannot be used."""
     worker, backend = get_worker(), devices.choose_backend(choice)
-    device = devices.visible_gpus()[0].name if backend == "gpu" else devices.cpu_name()
+    device = visible_gpus()[0].name if backend == "gpu" else devices.cpu_name()
     return WorkerInfo(backend, device, str(worker.nanny or worker.address))
 
 

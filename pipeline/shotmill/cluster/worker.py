@@ -18,7 +18,8 @@ from dask.system import CPU_COUNT
 from distributed import Worker, WorkerPlugin, get_worker, secede
 
 from shotmill.decoding.cards import visible_gpus
-from shotmill.decoding.devices import BackendName, cpu_name, device_answers, open_backend
+from shotmill.decoding.devices import cpu_name, device_answers, open_backend
+from shotmill.decoding.precision import BackendName
 from shotmill.sampling.blocks import block_edges
 from shotmill.sampling.experiment import Batch, Experiment
 from shotmill.sampling.rare.ladder import Ladder

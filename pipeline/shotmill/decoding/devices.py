@@ -8,11 +8,8 @@ from typing import Literal, get_args
 from weakref import WeakKeyDictionary
 
 from shotmill.decoding.backend import Backend
-from shotmill.decoding.cards import Gpu as Gpu
-from shotmill.decoding.cards import visible_gpus as visible_gpus
-from shotmill.decoding.precision import PRECISIONS as PRECISIONS
+from shotmill.decoding.cards import visible_gpus
 from shotmill.decoding.precision import BackendName as BackendName
-from shotmill.decoding.precision import with_precision as with_precision
 from shotmill.errors import ShotmillError
 
 BackendChoice = Literal["auto", "cpu", "gpu"]

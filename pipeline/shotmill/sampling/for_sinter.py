@@ -11,8 +11,9 @@ import stim
 from numpy.typing import NDArray
 
 from shotmill.decoding.decoder import Decoder
-from shotmill.decoding.devices import BackendChoice, choose_backend, open_backend, with_precision
+from shotmill.decoding.devices import BackendChoice, choose_backend, open_backend
 from shotmill.decoding.heralded import recipe_for, settings_for
+from shotmill.decoding.precision import with_precision
 from shotmill.decoding.settings import Auto, MinSum, Relay, Settings, SumProduct
 from shotmill.errors import ShotmillError
 from shotmill.problems.heralds import find_heralds

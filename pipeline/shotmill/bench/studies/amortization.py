@@ -13,7 +13,8 @@ from shotmill.bench.figures import finish
 from shotmill.bench.reading import NOT_SEEN, describe_line, groups, seconds
 from shotmill.bench.study import Curve, Study, cases_of
 from shotmill.decoding import bits
-from shotmill.decoding.devices import BackendName, open_backend, with_precision
+from shotmill.decoding.devices import open_backend
+from shotmill.decoding.precision import BackendName, with_precision
 from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import MinSum
 from shotmill.problems.codes import memory_circuit

@@ -13,7 +13,7 @@ from shotmill.bench.figures import finish
 from shotmill.bench.reading import groups, samples_of, seconds
 from shotmill.bench.study import Curve, Grid, Study, cases_of
 from shotmill.decoding.decoder import Decoder
-from shotmill.decoding.devices import PRECISIONS, BackendName
+from shotmill.decoding.precision import PRECISIONS, BackendName
 from shotmill.decoding.settings import Bp, MinSum, Relay
 from shotmill.problems.codes import memory_circuit
 from shotmill.problems.model import Model
