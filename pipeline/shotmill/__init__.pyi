@@ -16,6 +16,7 @@ from .analysis.replay import Replay as Replay
 from .analysis.replay import replay as replay
 from .analysis.tables import table as table
 from .analysis.thresholds import pseudo_thresholds as pseudo_thresholds
+from .analysis.thresholds import scaling_thresholds as scaling_thresholds
 from .analysis.thresholds import suppression_factors as suppression_factors
 from .analysis.thresholds import thresholds as thresholds
 from .bench.compare import compare as compare

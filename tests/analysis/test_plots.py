@@ -175,3 +175,14 @@ def test_a_figure_that_cannot_be_drawn_leaves_the_old_file(sweep, tmp_path):
     with pytest.raises(ValueError, match="x_"):
         write_figure(figure, path)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("name", ["min_sum", "{detectors} {scale}"])
+def test_a_decoders_setting_can_be_the_axis(tmp_path, name):
+    grid = [{"detectors": each, "scale": x} for each in ("all", "basis") for x in (0.6, 0.8, 1.0)]
+    points = [
+        memory("a", 3, 0.01, 50, 1000, decoder=name.format(**each), settings=str(each), **each)
+        for each in grid
+    ]
+    (axes,) = plot_rates(planted(tmp_path, points), x="scale").axes
+    assert [line.get_xdata().tolist() for line in axes.get_lines()] == [[0.6, 0.8, 1.0]] * 2

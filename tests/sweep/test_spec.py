@@ -106,3 +106,33 @@ def test_a_spec_nested_too_deeply_is_refused(tmp_path):
     (tmp_path / "deep.toml").write_text("problems = " + "[" * 5000 + "]" * 5000)
     with pytest.raises(ShotmillError, match=r"deep\.toml: .*nested too deeply"):
         Sweep.from_file(tmp_path / "deep.toml")
+
+
+def test_lists_in_a_decoder_multiply_at_any_depth(tmp_path):
+    flat = '[[decoders]]\nkind = "min_sum"\nscale = [0.5, "adaptive"]\nmax_iterations = [3, 4]\n'
+    nested = (
+        '[[decoders]]\nkind = "cascade"\nstages = [{kind = "lookup"}, '
+        '{kind = "ensemble", decoder = {kind = "relay", legs = [1, 2]}}]'
+    )
+    sweep = plan(tmp_path, SURFACE + flat + nested).sweep
+    found = [(each.scale, each.max_iterations) for each in sweep.decoders[:4]]
+    assert found == [(0.5, 3), (0.5, 4), ("adaptive", 3), ("adaptive", 4)]
+    assert [each.stages[1].decoder.legs for each in sweep.decoders[4:]] == [1, 2]
+    assert Sweep.model_validate_json(sweep.model_dump_json()) == sweep
+
+
+@pytest.mark.parametrize(
+    ("lists", "message"),
+    [
+        ("legs = [1, -2]", r"decoders\[1\].legs: is -2"),
+        ("legs = []", r"decoders\[1\]: legs is an empty list"),
+        (
+            "\n".join(f"{key} = {[*range(1, 101)]}" for key in ("legs", "solutions", "osd_order")),
+            r"decoders\[1\]: its lists make 1,000,000 decoders",
+        ),
+    ],
+    ids=["a wrong value", "no value", "too many"],
+)
+def test_a_mistake_in_a_decoders_lists_names_its_entry(tmp_path, lists, message):
+    with pytest.raises(ShotmillError, match=message):
+        plan(tmp_path, f"{SURFACE}{RELAY}legs = [7, 8, 9]\n{RELAY}{lists}")

@@ -163,8 +163,11 @@ def plot(
 def threshold(
     stores: Sources,
     kind: Annotated[
-        Literal["crossing", "pseudo", "suppression"],
-        typer.Option(help="Where distances cross, where a curve meets k·p, or the factor Λ."),
+        Literal["crossing", "scaling", "pseudo", "suppression"],
+        typer.Option(
+            help="Where distances cross, a finite-size scaling fit, where a curve meets k·p, or "
+            "the factor Λ."
+        ),
     ] = "crossing",
     per: Per = None,
     combine_bases: CombineBases = None,
@@ -182,6 +185,7 @@ def threshold(
         _refuse(_given(per=per), "a pseudo-threshold, which is per round")
     estimate: Any = {
         "crossing": thresholds.thresholds,
+        "scaling": thresholds.scaling_thresholds,
         "pseudo": thresholds.pseudo_thresholds,
         "suppression": thresholds.suppression_factors,
     }[kind]

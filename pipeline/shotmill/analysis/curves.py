@@ -12,6 +12,7 @@ from shotmill.analysis.code_sizes import SIZE_LABELS
 from shotmill.analysis.estimates import is_estimated
 from shotmill.analysis.labels import (
     BOOKKEEPING,
+    DECODER_LABELS,
     count_of,
     current_points,
     describe,
@@ -161,7 +162,10 @@ def _dependent_labels(labels: pd.DataFrame, x: str) -> list[str]:
         for name in followers
         if name in labels and not telling_labels(labels, [name], given=["code", "problem", x])
     ]
-    return of_code + [
+    # A decoder's settings in full change with any one of them, and its name may.
+    is_named_for_x = (labels.groupby("decoder", dropna=False)[x].nunique() == 1).all()
+    of_decoder = ["settings", *["decoder"] * int(is_named_for_x)] if x in DECODER_LABELS else []
+    return [*of_decoder, *of_code] + [
         name
         for name in candidates
         if name != x

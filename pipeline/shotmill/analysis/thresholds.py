@@ -8,7 +8,7 @@ Superseded points are left out, and `attrs["notes"]` says so.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise, product
+from itertools import groupby, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from shotmill.analysis.labels import (
     with_labels,
 )
 from shotmill.analysis.rates import ESTIMATE_NAMES, Floats, Per
+from shotmill.analysis.scaling import fit_scaling
 from shotmill.errors import ShotmillError
 
 _RESAMPLES = 4000
@@ -105,6 +106,44 @@ def thresholds(
     return curves.summary("threshold", curves.pair_labels(pairs), estimates)
 
 
+def scaling_thresholds(
+    dataset: xr.Dataset,
+    *,
+    per: Per = "shot",
+    combine_bases: bool = False,
+    confidence: float = 0.95,
+    seed: int = 0,
+) -> xr.Dataset:
+    """For each family of codes, the threshold from a finite-size scaling fit to all its distances.
+
+    A row has the largest code's labels. It also has the fit's `exponent` ν, and how many `points`
+    were near enough to be used. The options are those of `thresholds`.
+
+    Example:
+        >>> import importlib.resources, shotmill
+        >>> ds = shotmill.load(importlib.resources.files("shotmill") / "examples/surface.csv")
+        >>> shotmill.scaling_thresholds(ds.sel(basis="Z")).estimate.round(3).item()
+        0.006
+    """
+    curves = _Curves(Rates(dataset, per, combine_bases=combine_bases), confidence, seed)
+    families = curves.families()
+    exponents, points = np.full(len(families), np.nan), np.zeros(len(families), np.int64)
+
+    def estimate(row: int) -> Floats:
+        members = list(curves.resampled(*families[row]))
+        distances = curves.labels["distance"][families[row]].to_numpy(float)
+        thresholds, exponents[row], points[row] = fit_scaling(
+            np.concatenate([curve.p for curve in members]),
+            distances.repeat([len(curve.p) for curve in members]),
+            np.exp(np.hstack([curve.log_rates for curve in members])),
+        )
+        return thresholds
+
+    labels = curves.labels.iloc[[family[-1] for family in families]]
+    found = curves.summary("threshold", labels, [partial(estimate, i) for i in range(len(labels))])
+    return found.assign(exponent=("curve", exponents), points=("curve", points))
+
+
 def suppression_factors(
     dataset: xr.Dataset,
     *,
@@ -167,18 +206,27 @@ class _Curves:
     def shared_p(self, first: int, second: int) -> Floats:
         return np.intersect1d(self._p[self._rows[first]], self._p[self._rows[second]])
 
-    def pairs(self) -> list[tuple[int, int]]:
-        """Pairs of curves in one family: one of some distance, and one of the next larger."""
+    def families(self) -> list[list[int]]:
+        """The curves of each family that has several distances, from the smallest code up."""
         sized = self.labels[self.labels["distance"].notna()]
-        pairs: list[tuple[int, int]] = []
-        for _, family in sized.groupby(_families(sized)):
-            by_distance = (curves.index.tolist() for _, curves in family.groupby("distance"))
-            pairs += [pair for step in pairwise(by_distance) for pair in product(*step)]
-        if not pairs:
+        families = [
+            family.sort_values("distance", kind="stable").index.tolist()
+            for _, family in sized.groupby(_families(sized))
+            if family["distance"].nunique() > 1
+        ]
+        if not families:
             raise ShotmillError(
                 "no two curves differ only in their code's distance. Run a second distance with "
                 "the same noise, basis and decoder, or name files as in d=5,p=0.01.stim."
             )
+        return families
+
+    def pairs(self) -> list[tuple[int, int]]:
+        """Pairs of curves in one family: one of some distance, and one of the next larger."""
+        pairs: list[tuple[int, int]] = []
+        for family in self.families():
+            by_distance = (list(each) for _, each in groupby(family, self.labels["distance"].get))
+            pairs += [pair for step in pairwise(by_distance) for pair in product(*step)]
         return pairs
 
     def pair_labels(self, pairs: Sequence[tuple[int, int]]) -> pd.DataFrame:

@@ -8,18 +8,20 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, WrapValidator, model_validator
 
 from shotmill.decoding.settings import Auto, Settings, Tagged
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.text_files import FilePath, parse_file, user_path
 from shotmill.problems.sources import Problems
 from shotmill.strict import Count, OneOrMore, Strict, explain
+from shotmill.sweep.decoder_grid import flattened, validate_grid
 
 MAX_POINTS = 100_000
 MAX_SHOTS = 2**62
 
 S = TypeVar("S", bound=Strict)
+_Grid = Annotated[Tagged[Auto | Settings], WrapValidator(validate_grid)]
 
 
 class Stop(Strict):
@@ -87,7 +89,7 @@ class Sweep(Strict):
         description="Direct counts errors. Rare also reaches rates that are too low to count.",
     )
     problems: OneOrMore[Problems] = Field(description="What to draw shots from.")
-    decoders: OneOrMore[Tagged[Auto | Settings]] = Field(
+    decoders: Annotated[OneOrMore[_Grid], AfterValidator(flattened)] = Field(
         default=(Auto(),), description="Each decodes the same shots of a problem."
     )
 
