@@ -152,5 +152,5 @@ def test_a_path_may_start_at_the_home_folder(tmp_path, monkeypatch):
         'stop = {max_shots = 1}\nproblems = {hx = "h.npy", hz = "~/h.npy", p = 0.1}'
     )
     (entry,) = Sweep.from_file("~/s.toml").problems
-    assert entry.hx == entry.hz == str(tmp_path / "h.npy")
+    assert entry.hx == entry.hz == (str(tmp_path / "h.npy"),)
     assert read_matrix("~/h.npy").shape == (3, 7)

@@ -144,7 +144,8 @@ def estimates_table(estimates: xr.Dataset) -> Table:
             rows.append([*names, "none", ""])
             refusals.append(printable(f"{names[0]}: {refusal}"))
         else:
-            rows.append([*names, f"{best:#.3g}", f"{low:#.3g}–{high:#.3g}"])
+            digits = f"#.{3 if high - low > 0.02 * best else 4}g"
+            rows.append([*names, f"{best:{digits}}", f"{low:{digits}}–{high:{digits}}"])
     quantity = f"{estimates.quantity} (per {estimates.per})"
     headers = [quantity, f"{100 * estimates.confidence:g}% interval"]
     table = make_table(headers, rows, texts=list(texts))
