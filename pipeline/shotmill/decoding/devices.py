@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.cards import visible_gpus
-from shotmill.decoding.precision import BackendName as BackendName
+from shotmill.decoding.precision import BackendName
 from shotmill.errors import ShotmillError
 
 BackendChoice = Literal["auto", "cpu", "gpu"]

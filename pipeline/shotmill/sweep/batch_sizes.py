@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from shotmill.decoding.devices import BackendName
+from shotmill.decoding.precision import BackendName
 from shotmill.sampling.blocks import block_size, round_up
 from shotmill.sampling.counters import ITERATION_BINS, ITERATION_HISTOGRAM, ITERATIONS
 from shotmill.sampling.experiment import Batch
