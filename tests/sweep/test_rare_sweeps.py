@@ -13,7 +13,7 @@ from commands import Command, wait_until
 from shotmill import ShotmillError, Sweep, collect, error_rates, load
 from shotmill.analysis.sinter_points import csv_lines
 from shotmill.store.sweeps import Contents
-from support import counts_of
+from support import counts_of, small_sweep
 
 BRIEF = {"kind": "min_sum", "max_iterations": 8, "osd_order": 4, "detectors": "basis"}
 CODES = {"code": "surface", "distance": [3, 5], "rounds": 1, "basis": ["X", "Z"], "p": 1e-5}
@@ -80,6 +80,14 @@ def test_estimates_survive_an_export_and_a_merge(mixed, tmp_path, name):
         columns = ["rate", "rate_low", "worth", "root_shots"]
         np.testing.assert_allclose(found[columns], expected[columns])
         assert found.estimator.tolist() == expected.estimator.tolist()
+
+
+def test_datasets_with_a_shorter_ladder_or_none_are_merged(run, mixed, tmp_path):
+    plain = run(small_sweep({"max_shots": 100}), tmp_path / "a.zarr")
+    short = mixed.sel(p=[2e-4], estimator=["rare"]).dropna("level")
+    merged = shotmill.table(shotmill.merge(plain, short, mixed.sel(distance=5)))
+    assert (merged.root_shots > 0).tolist() == [False, True, True, True]
+    assert (merged.rate > 0).all()
 
 
 def test_the_smallest_failing_sets_fail_and_are_explained(mixed):

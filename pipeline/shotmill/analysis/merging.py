@@ -58,7 +58,9 @@ def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
     fill = {**dict.fromkeys(_COUNTS, 0), _FAILED: -1, _ENDED_BY: "", **BLANKS}
     # An outer join needs an index, and the ladders may be of different lengths.
     parts = [p.assign_coords(level=p.level) if "level" in p.dims else p for p in parts]
-    bare = xr.concat(parts, "point", data_vars="all", join="outer", fill_value=fill)
+    bare = xr.concat(
+        parts, "point", data_vars="all", coords="minimal", join="outer", fill_value=fill
+    )
     labels = pd.concat(tables, ignore_index=True)
 
     origins = np.repeat(np.arange(len(tables)), [len(table) for table in tables])

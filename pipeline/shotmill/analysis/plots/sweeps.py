@@ -96,12 +96,14 @@ def plot_rates(
     for each, style in zip(rows, styles, strict=False):
         along = places.to_numpy()[each]
         _draw_curve(panels[0], along, rates.interval[:, each], style, len(rows) <= _MOST_BANDS)
+    _mark_estimates(panels[0], places.to_numpy(), rates, slice(None))
     if len(no_x):
-        _draw_by_problem(panels[-1], no_x, rates.interval[:, no_x.index], styles[len(rows) :])
+        columns = _draw_by_problem(
+            panels[-1], no_x, rates.interval[:, no_x.index], styles[len(rows) :]
+        )
+        _mark_estimates(panels[-1], columns, rates, no_x.index)
     entries += _finish_rate_axis(panels[0], rates.interval, per)
-    if (marked := rates.is_estimated & places.notna().to_numpy()).any():
-        panels[0].plot(places[marked], rates.interval[0, marked], **figures.ESTIMATE_STYLE)
-        entries.append(figures.estimate_entry())
+    entries += [figures.estimate_entry()] if rates.is_estimated.any() else []
     if rows:
         _finish_label_axis(panels[0], x, places.dropna().to_numpy())
         if break_even and x == "p":
@@ -229,11 +231,18 @@ def _plot_codes(rates: Rates) -> Figure:
     columns, labels = code_columns(rates.labels, rates.interval)
     styles, entries = figures.styles_of(labels, lines=False)
     _draw_points(axes, _side_by_side(columns), rates.interval, styles)
+    _mark_estimates(axes, _side_by_side(columns), rates, slice(None))
+    entries += [figures.estimate_entry()] if rates.is_estimated.any() else []
     name_columns(axes, rates.labels, columns)
     entries += _finish_rate_axis(axes, rates.interval, rates.per)
     figures.add_title(axes, rates.labels)
     figures.add_legend(axes, entries)
     return figure
+
+
+def _mark_estimates(axes: Axes, places: Floats, rates: Rates, rows: Any) -> None:
+    if (marked := rates.is_estimated[rows] & ~np.isnan(places)).any():
+        axes.plot(places[marked], rates.interval[0, rows][marked], **figures.ESTIMATE_STYLE)
 
 
 def _side_by_side(columns: Any) -> Floats:
@@ -287,8 +296,8 @@ def _draw_points(
 
 def _draw_by_problem(
     axes: Axes, labels: pd.DataFrame, interval: Floats, styles: list[dict[str, Any]]
-) -> None:
-    """A column for each problem, in which its decoders stand side by side."""
+) -> Floats:
+    """A column for each problem, in which its decoders stand side by side. Returns their places."""
     problems = labels.drop(columns=[*DECODER_LABELS, "settings"], errors="ignore")
     columns = group_numbers(problems)
     _draw_points(axes, _side_by_side(columns), interval, styles)
@@ -299,6 +308,7 @@ def _draw_by_problem(
     texts = [figures.wrapped(names[tick], 30) for tick in ticks]
     axes.set_xticks(ticks, texts, rotation=40, ha="right", fontsize="small", parse_math=False)
     axes.set(xlim=(-0.5, len(names) - 0.5), xlabel="problem")
+    return _side_by_side(columns)
 
 
 def _finish_rate_axis(axes: Axes, interval: Floats, per: Per) -> list[figures.Entry]:
