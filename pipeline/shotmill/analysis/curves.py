@@ -99,7 +99,7 @@ class Rates:
                 self.notes += [f"Left out {count_of(alone, 'point')} with no X or Z partner."]
         interval = convert(shot_rates(self.counts), per, *self._sizes)
         self.interval = _either_interval(interval[:, self.members])
-        self.is_estimated = is_estimated(self.counts)[self.members].any(axis=0)
+        self.is_estimated = np.asarray(is_estimated(self.counts)[self.members].any(axis=0))
         if weak := int(np.isnan(self.interval[1]).sum()):
             self.notes += [f"Too few roots give no interval for {count_of(weak, 'estimate')}."]
         if lost := int((is_estimated(pooled) & ~(evidence(pooled)[1] > 0)).sum()):

@@ -23,6 +23,7 @@ _KEPT_WEIGHT = 0.3  # by one step
 _PILOT_INDEX = 2**63 - 1  # No shot of the estimate has this index.
 _SEARCH_SHOTS, _SEARCH_FAILURES, _SEARCH_FACTOR = 512, 4, 1.25
 _LEAST_SHARE, _NEGLIGIBLE = 0.01, 0.1  # of the rate at the top, and of that at the bottom
+_ROOTS_PER_ERROR = 4  # About so many roots are worth as much as one counted error.
 _ROOTS, _TRIES = 64, 400
 _LEAST_COPIES, _MOST_COPIES = 8, 64  # tried for each root at each level, on average
 
@@ -34,7 +35,7 @@ class _Level(NamedTuple):
 
 
 def choose_ladder(space: Hits) -> Ladder:
-    """Errors are counted if they are common, or if even far more noise gives none."""
+    """Errors are counted if that is the cheaper way, or if even far more noise gives none."""
     key = draw(space.key, _PILOT_INDEX)
     if (scale := _failing_scale(space, key)) is None or scale == 1:
         return COUNTING
@@ -44,13 +45,21 @@ def choose_ladder(space: Hits) -> Ladder:
         return COUNTING
     kept = np.linspace(0, len(levels) - 1, min(len(levels), MOST_LEVELS)).round().astype(int)
     scales, rates, costs = np.array(levels)[kept].T
-    _check_lone_faults(space, levels[0], levels[-1])
-
-    before = space.cost
-    find_roots(space, draw(key, 1), range(_SEARCH_SHOTS), scales[0])
-    root_cost = (space.cost - before) / _SEARCH_SHOTS / rates[0]
+    root_cost, error_cost = (
+        _shot_cost(space, draw(key, 1), level.scale) / level.rate
+        for level in (levels[0], levels[-1])
+    )
     copies = np.clip(5 * np.sqrt(root_cost / costs[1:].sum()), _LEAST_COPIES, _MOST_COPIES)
+    if error_cost < _ROOTS_PER_ERROR * (root_cost + copies * costs[1:].sum()):
+        return COUNTING
+    _check_lone_faults(space, levels[0], levels[-1])
     return Ladder.of(scales, [1, *(rates[:-1] / rates[0] / copies)])
+
+
+def _shot_cost(space: Hits, key: Array, scale: float) -> float:
+    before = space.cost
+    find_roots(space, key, range(_SEARCH_SHOTS), scale)
+    return (space.cost - before) / _SEARCH_SHOTS
 
 
 def _check_lone_faults(space: Hits, top: _Level, bottom: _Level) -> None:
