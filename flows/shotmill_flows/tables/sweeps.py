@@ -139,12 +139,12 @@ def estimates_table(estimates: xr.Dataset) -> Table:
         texts["against"] = describe(labels[_SMALLER].set_axis(["code", "distance"], axis=1))
     found = zip(*(estimates[name].values for name in ESTIMATE_NAMES), strict=True)
     rows, refusals = [], []
+    digits = "#.4g" if "exponent" in estimates else "#.3g"  # A scaling fit is the more precise.
     for *names, (best, low, high, refusal) in zip(*texts.values(), found, strict=True):
         if refusal:
             rows.append([*names, "none", ""])
             refusals.append(printable(f"{names[0]}: {refusal}"))
         else:
-            digits = f"#.{3 if high - low > 0.02 * best else 4}g"
             rows.append([*names, f"{best:{digits}}", f"{low:{digits}}–{high:{digits}}"])
     quantity = f"{estimates.quantity} (per {estimates.per})"
     headers = [quantity, f"{100 * estimates.confidence:g}% interval"]
