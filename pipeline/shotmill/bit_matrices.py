@@ -66,7 +66,7 @@ def from_entries(rows: NDArray[Any], columns: NDArray[Any], shape: tuple[int, in
 
 
 def parity(matrix: BitMatrix, columns: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The sum of the chosen columns."""
+    """The sum of the chosen columns. If `columns` is a matrix, each of its columns is a choice."""
     odd: NDArray[np.bool_] = (matrix @ columns.astype(np.uint8)) % 2 == 1
     return odd
 

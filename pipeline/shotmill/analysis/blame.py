@@ -1,13 +1,13 @@
 """Saying where a failed shot's faults lie in the circuit, and whether the decoder is to blame."""
 
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from shotmill.bit_matrices import BitMatrix
+from shotmill.bit_matrices import parity
 from shotmill.decoding.bit_map import placing
 from shotmill.decoding.decoder import Decoder
 from shotmill.decoding.devices import choose_backend
@@ -45,7 +45,7 @@ class Failure(NamedTuple):
 
 def explain_failures(model: Model, settings: Settings, faults: NDArray[np.bool_]) -> list[Failure]:
     """`faults` has a row for each shot. Weights are on the graph that the decoder answers on."""
-    events, truth = (syndromes(matrix, faults) for matrix in (model.checks, model.observables))
+    events, truth = (parity(matrix, faults.T).T for matrix in (model.checks, model.observables))
     decoder = Decoder(model, with_bp(settings, _in_a_precision_at_hand))
     weights, answers = faults @ _weights(model.priors), np.full(len(faults), np.nan)
     is_right = (decoder.decode(events).observables == truth).all(axis=1)
@@ -54,9 +54,9 @@ def explain_failures(model: Model, settings: Settings, faults: NDArray[np.bool_]
         if found.shape[1] != model.num_faults:
             graph, events, views = model.basis_model, events[:, model.basis_detectors], Views(model)
             seen = views.graph("basis")
-            parts = syndromes(placing(views.variables("basis"), seen.num_variables), faults)
+            parts = parity(placing(views.variables("basis"), seen.num_variables), faults.T).T
             weights = parts @ _weights(seen.probabilities)
-        is_solved = (syndromes(graph.checks, found) == events).all(axis=1)
+        is_solved = (events == parity(graph.checks, found.T).T).all(axis=1)
         answers = np.where(is_solved, found @ _weights(graph.priors), np.inf)
     cases = [is_right, np.isnan(answers), answers > weights + _TIE]
     blames = np.select(cases, ["neither", "unknown", "decoder"], "code").tolist()
@@ -64,11 +64,6 @@ def explain_failures(model: Model, settings: Settings, faults: NDArray[np.bool_]
     lines = dict(zip(used, explain_faults(model, used), strict=True))
     gates = [[lines[fault] for fault in own] for own in columns]
     return list(map(Failure, columns, gates, weights.tolist(), answers.tolist(), blames))
-
-
-def syndromes(matrix: BitMatrix, faults: Any) -> NDArray[np.bool_]:
-    """For each row of `faults`, the sum of those columns."""
-    return np.asarray((matrix @ faults.T.astype(np.int64)).T % 2 == 1)
 
 
 def _weights(priors: NDArray[np.float64]) -> NDArray[np.float64]:

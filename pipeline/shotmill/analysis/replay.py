@@ -9,8 +9,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from shotmill.analysis.blame import Failure, explain_failures, syndromes
+from shotmill.analysis.blame import Failure, explain_failures
 from shotmill.analysis.estimates import is_estimated
+from shotmill.bit_matrices import parity
 from shotmill.decoding import bits
 from shotmill.decoding.cpu.backend import CpuBackend
 from shotmill.decoding.settings import Settings, settings_from_json
@@ -151,7 +152,7 @@ def _failing_sets(stored: NDArray[Any], model: Model, settings: Settings) -> Rep
     sets = sets[(sets >= 0).any(axis=1)]
     faults, (rows, places) = np.tile(model.likely, (len(sets), 1)), np.nonzero(sets >= 0)
     faults[rows, sets[rows, places]] ^= True
-    events, flips = (syndromes(matrix, faults) for matrix in (model.checks, model.observables))
+    events, flips = (parity(matrix, faults.T).T for matrix in (model.checks, model.observables))
     return Replay(np.full(len(sets), -1), faults, events, flips, model, settings)
 
 
