@@ -65,6 +65,54 @@ def from_entries(rows: NDArray[Any], columns: NDArray[Any], shape: tuple[int, in
     return matrix
 
 
+def first_rows(matrix: BitMatrix) -> NDArray[np.int64]:
+    """The first row of each column. That of an empty column is the matrix's height."""
+    return _rows_at(matrix, matrix.indptr[:-1], matrix.shape[0])
+
+
+def last_rows(matrix: BitMatrix) -> NDArray[np.int64]:
+    """The last row of each column. That of an empty column is −1."""
+    return _rows_at(matrix, matrix.indptr[1:] - 1, -1)
+
+
+def _rows_at(matrix: BitMatrix, places: NDArray[Any], if_empty: int) -> NDArray[np.int64]:
+    if not matrix.nnz:
+        return np.full(matrix.shape[1], if_empty)
+    rows = sorted_rows(matrix).take(places, mode="clip")
+    return np.where(np.diff(matrix.indptr) > 0, rows, np.int64(if_empty))
+
+
+def count_rows(matrix: BitMatrix, chosen: NDArray[np.bool_]) -> NDArray[np.int32]:
+    """How many of the chosen rows each column has."""
+    running = np.zeros(matrix.nnz + 1, np.int32)
+    running[1:] = chosen[matrix.indices]
+    np.cumsum(running, dtype=np.int32, out=running)
+    return np.asarray(np.diff(running[matrix.indptr]))
+
+
+def sorted_rows(matrix: BitMatrix) -> NDArray[Any]:
+    """The matrix's `indices`, rising within each column. They are copied only if they must be."""
+    return np.asarray((matrix if matrix.has_sorted_indices else matrix.sorted_indices()).indices)
+
+
+class GrowingMatrix:
+    """A matrix to which columns are added in place, so that it is never held twice."""
+
+    def __init__(self, height: int) -> None:
+        self._height, self._rows, self._degrees = height, bytearray(), bytearray(4)
+
+    def extend(self, columns: BitMatrix) -> None:
+        self._rows += columns.indices.astype(np.int32).data
+        self._degrees += np.diff(columns.indptr).astype(np.int32).data
+
+    def finish(self) -> BitMatrix:
+        rows, starts = (np.frombuffer(each, np.int32) for each in (self._rows, self._degrees))
+        starts = starts if len(rows) < 2**31 else starts.astype(np.int64)
+        np.cumsum(starts, dtype=starts.dtype, out=starts)
+        entries = np.ones(len(rows), np.uint8), rows, starts
+        return BitMatrix(entries, shape=(self._height, len(starts) - 1))
+
+
 def parity(matrix: BitMatrix, columns: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The sum of the chosen columns. If `columns` is a matrix, each of its columns is a choice."""
     odd: NDArray[np.bool_] = (matrix @ columns.astype(np.uint8)) % 2 == 1

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,8 +13,8 @@ from scipy import sparse
 
 from shotmill import Model, ShotmillError, add_noise, memory_circuit
 from shotmill.bit_matrices import merge_twins
-from shotmill.problems import memory
-from shotmill.problems.dem import read_dem
+from shotmill.problems import memory, unrolling
+from shotmill.problems.dem import read_dem, read_faults
 
 targets = st.lists(st.sampled_from(["D0", "D1", "D2", "D5", "L0", "L2"]), max_size=4).map(" ".join)
 instructions = st.one_of(
@@ -34,6 +35,15 @@ dems = st.recursive(
 def test_a_dem_with_loops_gives_the_model_of_it_unrolled(parts):
     dem = stim.DetectorErrorModel("\n".join(parts))
     assert Model.from_dem(dem).fingerprint == Model.from_dem(dem.flattened()).fingerprint
+
+
+@given(st.lists(dems, max_size=4), st.integers(1, 9))
+def test_a_model_that_is_built_in_stretches_is_the_same(parts, entries):
+    dem = stim.DetectorErrorModel("\n".join(parts))
+    whole = Model.merged(*read_faults(dem.flattened()), dem.num_detectors)
+    with mock.patch.object(unrolling, "_STRETCH_ENTRIES", entries):
+        assert Model.from_dem(dem).fingerprint == whole.fingerprint
+        assert Model.from_dem(dem.flattened()).fingerprint == whole.fingerprint
 
 
 @pytest.mark.parametrize("height", [1, 12, 2**23])
@@ -89,11 +99,11 @@ def test_a_model_is_built_or_refused_by_the_memory_that_is_left():
         from shotmill import Model, memory_circuit
         most = psutil.Process().memory_info().vms + 300_000_000
         resource.setrlimit(resource.RLIMIT_AS, (most, most))
-        for rounds in (450, 30_000):
+        for rounds in (1000, 30_000):
             print(Model.from_circuit(memory_circuit("bb72", 0.003, rounds=rounds)).num_detectors)"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.split() == [str(450 * 72)]
-    assert "needs about 16.3 GB of memory, and this process may take only 0." in done.stderr
+    assert done.stdout.split() == [str(1000 * 72)]
+    assert "needs about 6.1 GB of memory, and this process may take only 0." in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -102,10 +112,10 @@ def test_a_model_is_built_or_refused_by_the_memory_that_is_left():
 )
 def test_the_limit_of_a_container_or_a_batch_job_counts(tmp_path, monkeypatch, line, file):
     (tmp_path / file).parent.mkdir(parents=True)
-    (tmp_path / file).write_text("4000000000\n")
+    (tmp_path / file).write_text("2000000000\n")
     (tmp_path / "memory.max").write_text("max\n")
     (tmp_path / "own").write_text(f"1:cpu:/\n{line}\n")
     monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
-    with pytest.raises(ShotmillError, match=r"needs about .* only ([0-3]\.\d|4\.0) GB"):
+    with pytest.raises(ShotmillError, match=r"needs about .* only ([01]\.\d|2\.0) GB"):
         Model.from_circuit(memory_circuit("bb72", 0.003, rounds=30_000))

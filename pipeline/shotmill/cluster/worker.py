@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-import pickle
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from cachetools import LRUCache
 from dask.system import CPU_COUNT
 from distributed import Worker, WorkerPlugin, get_worker, secede
 
+from shotmill.cluster.payloads import unpack
 from shotmill.decoding.cards import visible_gpus
 from shotmill.decoding.devices import cpu_name, device_answers, open_backend
 from shotmill.decoding.precision import BackendName
@@ -55,14 +55,14 @@ class DevicePlugin(WorkerPlugin):
         self, point: str, job: bytes | None, start: int, stop: int, ladder: Ladder | None = None
     ) -> Batch | None:
         """Decode shots `start` to `stop` − 1, or estimate from them if there is a `ladder`. `job`
-        is the point's pickled `Job`, which the worker keeps. Returns None if it is needed and was
+        is the point's packed `Job`, which the worker keeps. Returns None if it is needed and was
         not sent, or if the run has ended."""
         with self._loading:
             if point not in self._experiments:
                 if job is None:
                     return None
                 self._backend.workspace_bytes = self._full_workspace  # Memory may be free again.
-                load = partial(Experiment, pickle.loads(job), self._backend)
+                load = partial(Experiment, unpack(job), self._backend)
                 self._experiments[point] = self._with_recovery(load)  # This is not timed.
             experiment = self._experiments[point]
         if self._streams:

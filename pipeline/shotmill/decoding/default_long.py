@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from shotmill.bit_matrices import first_rows
 from shotmill.decoding.distance import logicals_by_weight
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.settings import Window
 from shotmill.decoding.views import View, Views
-from shotmill.problems.layers import first_rows
 from shotmill.problems.model import Model
 
 _FEWEST_WIDTHS = 2  # in the whole model. A shorter one is decoded as quickly whole.

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, cast
-
-import numpy as np
 
 from shotmill.decoding.answers import Extras, Stage
 from shotmill.decoding.backend import Backend
@@ -35,7 +33,7 @@ from shotmill.decoding.settings import (
 from shotmill.decoding.stages.baseline import BaselineRecipe
 from shotmill.decoding.stages.baseline_code import BaselineCode, find_code
 from shotmill.decoding.stages.ensemble import EnsembleStage
-from shotmill.decoding.stages.lookup import LookupStage
+from shotmill.decoding.stages.late_lookup import lookup_stage
 from shotmill.decoding.stages.matching import MatchingStage
 from shotmill.decoding.stages.pairing import PairingStage
 from shotmill.decoding.stages.parts import PartKind, PartsStage, kinds_of_parts
@@ -52,7 +50,7 @@ _STAGES: dict[Any, Callable[[Any, Views, Backend, Extras], Stage]] = {
     Bp: Propagation,
     Ensemble: EnsembleStage,
     Table: TableStage,
-    Lookup: LookupStage,
+    Lookup: lookup_stage,
     Pairing: PairingStage,
     Matching: MatchingStage,
 }
@@ -90,7 +88,7 @@ class Recipe:
             )
             return cls(settings, Views(bare), parts=tuple(zip(kinds, recipes, strict=True)))
         if any(isinstance(stage, Bp) and stage.detectors != "all" for stage in stages_of(settings)):
-            bare = replace(bare, given_basis=np.flatnonzero(~model.other_basis))
+            bare = model.without_source_in_same_bases
         views, steps = Views(bare, window), steps_of(settings)
         baselines = {
             s: BaselineRecipe.of(model, s, find(s)) for s in steps if isinstance(s, Sinter)

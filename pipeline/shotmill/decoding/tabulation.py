@@ -43,11 +43,15 @@ class PartSizes(NamedTuple):
         """Parts that flip the same observable are taken as one if they are small even so, because
         the likeliest class of the two together can differ from the sum of their own."""
         possible = np.flatnonzero(model.priors)
-        checks, observables = model.checks[:, possible], model.observables[:, possible]
+        checks, observables = model.checks, model.observables
+        if len(possible) < model.num_faults:
+            checks, observables = checks[:, possible], observables[:, possible]
         keys = column_keys(checks), column_keys(observables)
+        narrow = parts_of_columns(checks)
+        if len(possible) == model.num_faults and not narrow.any():  # It is all one part.
+            return cls._measure(narrow, *keys)
         wide = parts_of_columns(sparse.vstack([checks, observables], "csc"))
         fits = np.append(cls._measure(wide, *keys).has_classes, False)[wide]
-        narrow = parts_of_columns(checks)
         labels = np.where(fits, wide, np.where(narrow == NO_PART, NO_PART, narrow + len(wide)))
         kept, numbered = labels != NO_PART, np.full(model.num_faults, NO_PART)
         labels[kept] = numbered[possible[kept]] = np.unique(labels[kept], return_inverse=True)[1]

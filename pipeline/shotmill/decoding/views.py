@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
+import zlib
+from collections.abc import Callable, Hashable
 from dataclasses import replace
-from functools import cached_property
-from typing import Literal, NamedTuple
+from functools import cached_property, wraps
+from typing import Any, Literal, NamedTuple, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from shotmill.bit_matrices import first_rows, last_rows
 from shotmill.decoding.correlation import Links
 from shotmill.decoding.distance import rough_distance
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.moves import Moves
 from shotmill.errors import ShotmillError
 from shotmill.problems.keys import ABSENT, Keys, column_keys, find_all, key_table
-from shotmill.problems.layers import first_rows, last_rows, layer_bounds
+from shotmill.problems.layers import layer_bounds
 from shotmill.problems.model import Model
 
 View = Literal["all", "basis", "other"]
 OPPOSITE: dict[View, View] = {"basis": "other", "other": "basis"}
 _SAMPLE_LAYERS = 24
 _END_LAYERS = 3  # So many at each end of a memory may differ from the rest.
+_TABLES: WeakKeyDictionary[Model, tuple[int, dict[Hashable, Any]]] = WeakKeyDictionary()
+
+T = TypeVar("T")
 
 
 class WindowFacts(NamedTuple):
@@ -36,8 +43,21 @@ class WindowFacts(NamedTuple):
     distance: int
 
 
+def _kept(method: Callable[..., T]) -> Callable[..., T]:
+    """Keep what a method of `Views` returns, for all the views of the same model."""
+
+    @wraps(method)
+    def keeping(views: Views, *arguments: Hashable) -> T:
+        return views.kept((method.__name__, *arguments), lambda: method(views, *arguments))
+
+    return keeping
+
+
 class Views:
-    """Each table is made when a stage first asks for it, and later stages share it.
+    """Each table is made when it is first asked for, and is kept for as long as the model lives.
+
+    So choosing a decoder, checking it and building it share their work, and so do its stages.
+    The tables are pickled too, and a worker does not make them again.
 
     Attributes:
         model: The model with each prior above a half replaced by its complement. `Chain` accounts
@@ -47,75 +67,80 @@ class Views:
     """
 
     def __init__(self, model: Model, window: WindowFacts | None = None) -> None:
-        self.window = window
-        self.likely = model.likely
-        self.model = replace(model, priors=model.folded_priors) if self.likely.any() else model
-        self._graphs: dict[View, Graph] = {}
-        self._variables: dict[View, NDArray[np.int64]] = {}
-        self._faults: dict[View, NDArray[np.int64]] = {}
-        self._links: dict[View, Links] = {}
+        self.window, self.likely, self.model = window, model.likely, model
+        # Nothing stops a user from changing a model's priors in place.
+        checksum = zlib.crc32(np.ascontiguousarray(model.priors).data)
+        if model not in _TABLES or _TABLES[model][0] != checksum:
+            _TABLES[model] = checksum, {}
+        self._tables = _TABLES[model][1]
+        if self.likely.any():
+            self.model = self.kept("folded", lambda: replace(model, priors=model.folded_priors))
 
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` returns. It must not refer to the model, which would then never be freed."""
+        if key not in self._tables:
+            self._tables[key] = make()
+        return cast(T, self._tables[key])
+
+    @_kept
     def graph(self, view: View) -> Graph:
-        if view not in self._graphs:
-            model, detectors = self.model, None
-            if view != "all":
-                detectors = np.flatnonzero(model.other_basis == (view == "other"))
-                symptoms = model.basis_symptoms(other=view == "other")
-                model = Model.merged(symptoms, model.priors, len(detectors))
-            self._graphs[view] = Graph.of(model, detectors)
-        return self._graphs[view]
+        if view == "all":
+            return Graph.of(self.model)
+        detectors = np.flatnonzero(self.model.other_basis == (view == "other"))
+        symptoms = self.model.basis_symptoms(other=view == "other")
+        return Graph.of(Model.merged(symptoms, self.model.priors, len(detectors)), detectors)
 
+    @_kept
     def variables(self, view: View) -> NDArray[np.int64]:
         """For each fault, the variable of the view's graph that it is part of, or ABSENT."""
         if view == "all":
             variables = np.full(self.model.num_faults, ABSENT)
             variables[self.faults(view)] = np.arange(len(self.faults(view)))
             return variables
-        if view not in self._variables:
-            graph, other = self.graph(view), view == "other"
-            symptoms = self.model.basis_symptoms(other=other)
-            detectors = np.flatnonzero(self.model.other_basis == other)
-            rows = np.append(
-                np.searchsorted(detectors, graph.detectors),
-                np.arange(len(detectors), symptoms.shape[0]),
-            )
-            keys = column_keys(sparse.vstack([graph.checks, graph.observables], "csc"))
-            found = find_all(key_table(keys, np.arange(len(keys))), column_keys(symptoms[rows]))
-            self._variables[view] = np.where(self.model.priors > 0, found, ABSENT)
-        return self._variables[view]
+        graph, other = self.graph(view), view == "other"
+        symptoms = self.model.basis_symptoms(other=other)
+        detectors = np.flatnonzero(self.model.other_basis == other)
+        rows = np.append(
+            np.searchsorted(detectors, graph.detectors),
+            np.arange(len(detectors), symptoms.shape[0]),
+        )
+        keys = column_keys(sparse.vstack([graph.checks, graph.observables], "csc"))
+        found = find_all(key_table(keys, np.arange(len(keys))), column_keys(symptoms[rows]))
+        return np.where(self.model.priors > 0, found, ABSENT)
 
+    @_kept
     def faults(self, view: View) -> NDArray[np.int64]:
         """A fault that stands for each variable: the likeliest that does nothing else, if any."""
         if view == "all":
             return self.graph(view).faults
-        if view not in self._faults:
-            variables = self.variables(view)
-            order = np.lexsort((self.model.priors, self._is_pure(view)))
-            order = order[variables[order] != ABSENT]
-            self._faults[view] = np.empty(self.graph(view).num_variables, np.int64)
-            self._faults[view][variables[order]] = order
-        return self._faults[view]
+        variables = self.variables(view)
+        order = np.lexsort((self.model.priors, self._is_pure(view)))
+        order = order[variables[order] != ABSENT]
+        faults = np.empty(self.graph(view).num_variables, np.int64)
+        faults[variables[order]] = order
+        return faults
 
     def stand_ins(self, view: View, faults: NDArray[np.int64]) -> NDArray[np.int64]:
         """The fault that stands for each of these faults' parts in the view."""
         return faults if view == "all" else self.faults(view)[self.variables(view)[faults]]
 
+    @_kept
     def links(self, view: View) -> Links:
         """How an answer in the opposite basis changes this one's priors."""
-        if view not in self._links:
-            self._links[view] = Links.between(
-                self.model.priors,
-                *(self.graph(OPPOSITE[view]), self.variables(OPPOSITE[view])),
-                *(self.graph(view), self.variables(view)),
-            )
-        return self._links[view]
+        return Links.between(
+            self.model.priors,
+            *(self.graph(OPPOSITE[view]), self.variables(OPPOSITE[view])),
+            *(self.graph(view), self.variables(view)),
+        )
 
-    @cached_property
+    @property
+    @_kept
     def answering(self) -> tuple[View, ...]:
         """The bases that have observables to predict."""
         return ("basis", "other") if self.model.other_observables.nnz else ("basis",)
 
-    @cached_property
+    @property
+    @_kept
     def bases_are_whole(self) -> bool:
         """Whether there are two bases, and any answers in them add up to faults of the model."""
         return all(
@@ -130,7 +155,8 @@ class Views:
                 'decoder has no corrections. Use BP with detectors="all" in every stage.'
             )
 
-    @cached_property
+    @property
+    @_kept
     def layers(self) -> NDArray[np.int64]:
         """Where each layer of detectors begins, and then where the last one ends."""
         return layer_bounds(self.model.checks)
@@ -145,7 +171,8 @@ class Views:
         )
         return self._middle if is_regular else self
 
-    @cached_property
+    @property
+    @_kept
     def _middle(self) -> Views:
         model, first = self.model, (len(self.layers) - _SAMPLE_LAYERS) // 2
         start, stop = self.layers[[first, first + _SAMPLE_LAYERS]]
@@ -166,7 +193,7 @@ class Views:
         """The views in which a logical error can lie."""
         return self.answering if self.bases_are_whole else self.in_turn
 
-    @cached_property
+    @property
     def distance(self) -> int:
         """A rough upper bound on the fewest faults that make an unseen logical error. It is
         HIGH_DISTANCE if none were found that are fewer."""
@@ -174,9 +201,10 @@ class Views:
             return self.window.distance
         if self.sample is not self:
             return self.sample.distance
-        return min(rough_distance(self.graph(view)) for view in self.deciding)
+        return min(map(self._distance_in, self.deciding))
 
-    @cached_property
+    @property
+    @_kept
     def has_twins(self) -> bool:
         """Whether two faults do just the same."""
         keys = column_keys(sparse.vstack([self.model.checks, self.model.observables], "csc"))
@@ -186,6 +214,11 @@ class Views:
     def moves(self) -> Moves:
         return Moves.of(self.model, self.window.classes if self.window else None)
 
+    @_kept
+    def _distance_in(self, view: View) -> int:
+        return rough_distance(self.graph(view))
+
+    @_kept
     def _is_pure(self, view: View) -> NDArray[np.bool_]:
         """Whether each fault does nothing in the opposite basis."""
         return np.asarray(np.diff(self.model.basis_symptoms(other=view != "other").indptr) == 0)

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from shotmill.bit_matrices import BitMatrix, from_entries
+from shotmill.bit_matrices import BitMatrix, first_rows, from_entries
 from shotmill.decoding import bits
 from shotmill.decoding.moves import CUT_SHORT
 from shotmill.decoding.nesting import stages_of
@@ -30,7 +30,6 @@ from shotmill.decoding.views import View, Views
 from shotmill.decoding.window_spans import Span, spans_of
 from shotmill.errors import ShotmillError
 from shotmill.problems.keys import ABSENT, Keys, column_keys, find_all, key_table
-from shotmill.problems.layers import first_rows
 from shotmill.problems.model import Model
 
 Indices = NDArray[np.int64]
@@ -77,6 +76,12 @@ class Windows:
     @classmethod
     def of(cls, views: Views, settings: Window, committed: tuple[View, ...] = ()) -> Windows:
         """`committed` names the views to commit, if not those that the decoder answers in."""
+        committed = committed or committed_views(settings, views)
+        key = "windows", settings.width, settings.step, settings.parallel, committed
+        return views.kept(key, lambda: cls._cut(views, settings, committed))
+
+    @classmethod
+    def _cut(cls, views: Views, settings: Window, committed: tuple[View, ...]) -> Windows:
         bounds, layers = views.layers, len(views.layers) - 1
         if layers < FEWEST_LAYERS:
             raise ShotmillError(
@@ -84,7 +89,7 @@ class Windows:
                 "detectors almost directly to its last. A window needs several rounds, with the "
                 "detectors numbered in the order of time."
             )
-        cutter = _Cutter(views, committed or committed_views(settings, views))
+        cutter = _Cutter(views, committed)
         kinds: dict[tuple[object, ...], int] = {}
         found = cls([], [], cutter.order)
         for span in spans_of(settings, layers):
@@ -123,14 +128,15 @@ class _Cutter:
         self._flips: dict[View, BitMatrix] = {"all": model.observables}
         if committed != ("all",):
             self._is_other, other = model.other_basis, model.other_observables
-            self._flips = {"basis": BitMatrix(model.observables != other), "other": other}
-        self.hashes = [self._hash(*layer) for layer in enumerate(pairwise(self._bounds))]
+            self._flips = {"basis": model.observables_in(other=False), "other": other}
+        flips = [column_keys(each) for each in self._flips.values()]
+        self.hashes = [self._hash(*layer, flips) for layer in enumerate(pairwise(self._bounds))]
 
-    def _hash(self, layer: int, detectors: tuple[int, int]) -> bytes:
+    def _hash(self, layer: int, detectors: tuple[int, int], flips: list[Keys]) -> bytes:
         faults, (first, end) = self.order[self.starts[layer] : self.starts[layer + 1]], detectors
         checks, digest = self._model.checks[:, faults], hashlib.sha256()
-        arrays = [checks.indptr, checks.indices - first, self._model.priors[faults]]
-        arrays += [column_keys(flips[:, faults]) for flips in self._flips.values()]
+        arrays = [checks.indptr, checks.indices - int(first), self._model.priors[faults]]
+        arrays += [keys[faults] for keys in flips]
         beyond = self._bounds[min(layer + 2, len(self._bounds) - 1)]
         for array in (*arrays, self._is_other[first:beyond], np.array([end - first])):
             digest.update(array.tobytes())

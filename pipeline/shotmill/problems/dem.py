@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,13 +13,10 @@ from shotmill.bit_matrices import MAX_DETECTORS, BitMatrix, check_limit, from_en
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath, parse_file
 from shotmill.problems.circuit_text import check_nesting
-from shotmill.problems.memory import check_free_memory
+from shotmill.problems.unrolling import Faults, Repeated, check_memory, stretches, unrolled
 
 MAX_OBSERVABLES = 100_000
 MAX_UNROLLED_SIZE = 100_000_000
-
-# The peak memory of building a model, fitted to surface and bicycle codes of many rounds.
-_BYTES_PER_FAULT, _BYTES_PER_ENTRY = 64, 14
 
 _GAUGE_CURE = (
     " That is usually a mistake. If they are meant as gauge detectors, set gauge_detectors = true "
@@ -86,12 +84,22 @@ def gauge_dem(circuit: stim.Circuit, **options: bool) -> stim.DetectorErrorModel
         return None
 
 
-def read_faults(dem: stim.DetectorErrorModel) -> tuple[BitMatrix, NDArray[np.float64]]:
+def read_faults(dem: stim.DetectorErrorModel) -> Faults:
     """A column and a probability for each `error`. Rows are the detectors, then the observables.
 
     The DEM's text is many times quicker to read than Stim's objects. The body of a loop is read
     once and then copied, so the columns are not in the order of the unrolled DEM.
     """
+    return unrolled(*_parse(dem))
+
+
+def read_stretches(dem: stim.DetectorErrorModel) -> Iterator[Faults]:
+    """Those faults in small groups, which are in the order of their first rows."""
+    return stretches(*_parse(dem))
+
+
+def _parse(dem: stim.DetectorErrorModel) -> tuple[list[Repeated], int, int]:
+    """The DEM's faults, and how many detectors and rows they have."""
     sections = _sections(check_nesting(str(dem.without_tags())).encode())
     _check_limits(dem, sum(each.repeats * each.text.count(b"\n") for each in sections))
     detectors, height = dem.num_detectors, dem.num_detectors + dem.num_observables
@@ -102,22 +110,8 @@ def read_faults(dem: stim.DetectorErrorModel) -> tuple[BitMatrix, NDArray[np.flo
     ]
     faults = sum(each.repeats * len(priors) for each, _, priors in parts)
     entries = sum(each.repeats * matrix.nnz for each, matrix, _ in parts)
-    needed = _BYTES_PER_FAULT * faults + _BYTES_PER_ENTRY * entries
-    check_free_memory(needed, f"building a model of {faults:,} faults")
-
-    rows, all_priors = np.empty(entries, np.int32), np.empty(faults)
-    starts = np.zeros(faults + 1, np.int32 if entries < 2**31 else np.int64)
-    fault = entry = 0
-    for section, matrix, priors in parts:
-        copies = rows[entry:][: section.repeats * matrix.nnz].reshape(section.repeats, matrix.nnz)
-        np.multiply.outer(section.offsets(), matrix.indices < detectors, out=copies)
-        copies += matrix.indices
-        columns = slice(fault, fault + section.repeats * len(priors))
-        all_priors[columns] = np.tile(priors, section.repeats)
-        starts[1:][columns] = np.tile(np.diff(matrix.indptr), section.repeats)
-        fault, entry = columns.stop, entry + copies.size
-    np.cumsum(starts, out=starts)
-    return BitMatrix((np.ones(entries, np.uint8), rows, starts), shape=(height, faults)), all_priors
+    check_memory(faults, entries, in_stretches=True)
+    return [Repeated(m, priors, each.offsets()) for each, m, priors in parts], detectors, height
 
 
 def _check_limits(source: stim.Circuit | stim.DetectorErrorModel, unrolled_size: int) -> None:

@@ -10,13 +10,14 @@ left, which are the bases. Then each piece is given the side on which it makes t
 as few pure faults as can be.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 from scipy import sparse
 
-from shotmill.bit_matrices import BitMatrix
+from shotmill.bit_matrices import BitMatrix, count_rows
 from shotmill.problems.keys import (
     ABSENT,
     Keys,
@@ -27,12 +28,18 @@ from shotmill.problems.keys import (
     key_table,
     row_keys,
 )
-from shotmill.problems.parts import parts_of_rows, without_empty_rows
+from shotmill.problems.parts import parts_of_rows, root_of, without_empty_rows
 
 Indices = NDArray[np.int64]
 
 _MOST_PIECES = 12  # of one fault. Every way to cut it is tried, so one with more is never cut.
 _MOST_SWEEPS = 8
+
+
+class _Columns(NamedTuple):
+    starts: Indices
+    rows: NDArray[np.int32]
+    row_keys: Keys
 
 
 def other_basis_of_faults(checks: BitMatrix, observables: BitMatrix) -> NDArray[np.bool_]:
@@ -52,7 +59,7 @@ def other_basis_of_faults(checks: BitMatrix, observables: BitMatrix) -> NDArray[
         sides[detectors] |= alone & ~np.isin(parts, parts[spoilt])
 
     flipping = np.flatnonzero(degrees * np.diff(observables.indptr))
-    share = (sides[detectors].astype(np.int64) @ checks)[flipping] / degrees[flipping]
+    share = count_rows(checks, sides[detectors])[flipping] / degrees[flipping]
     owners = parts[checks.indices[checks.indptr[flipping]]]
     first, second = (np.bincount(owners[share == side], minlength=len(parts)) for side in (0, 1))
     sides[detectors] ^= (second > first)[parts]
@@ -85,16 +92,18 @@ def _split(matrix: BitMatrix) -> NDArray[np.bool_]:
     """The side of each row in a valid split. In a part that has none, all rows are on one side."""
     row_sides = np.zeros(matrix.shape[0], np.bool_)
     matrix, used = without_empty_rows(matrix)
-    starts, rows = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64)
-    degrees, entry_keys = np.diff(starts), row_keys(rows)
-    faults = np.flatnonzero(degrees)
-    table = key_table(column_keys(matrix), faults)
+    starts, rows = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+    degrees = np.diff(matrix.indptr)
+    table = key_table(column_keys(matrix), np.flatnonzero(degrees))
+    columns = _Columns(starts, rows, row_keys(np.arange(len(used))))
 
-    by_degree = faults[np.argsort(degrees[faults], kind="stable")]
-    roots = _join_pieces(starts, rows, entry_keys, table, by_degree, len(used))
+    by_degree = np.argsort(degrees, kind="stable")[np.count_nonzero(degrees == 0) :]
+    roots = _join_pieces(columns, table, by_degree)
     _, pieces, sizes = np.unique(roots, return_inverse=True, return_counts=True)
-    entries = np.ones(len(rows), np.bool_), pieces[rows], starts
+    entries = np.ones(len(rows), np.bool_), pieces.astype(np.int32)[rows], matrix.indptr.copy()
     touched = BitMatrix(entries, shape=(len(sizes), len(degrees)))  # pieces by faults
+    del entries, by_degree
+    touched.sum_duplicates()
 
     # To begin with, the largest piece of each part stands against the rest.
     parts, by_size = parts_of_rows(touched), np.argsort(sizes, kind="stable")
@@ -102,43 +111,38 @@ def _split(matrix: BitMatrix) -> NDArray[np.bool_]:
     largest[parts[by_size]] = by_size
     sides = np.arange(len(sizes)) != largest[parts]
 
-    (lists := touched.tocsr()).sum_duplicates()
-    members = lists.indptr.astype(np.int64), lists.indices.astype(np.int64)
-    invalid = _choose_sides(starts, pieces[rows], entry_keys, table, members, by_size, sides)
+    lists = touched.tocsr()
+    members = lists.indptr.astype(np.int64), lists.indices.astype(np.int32, copy=False)
+    invalid = _choose_sides(columns, pieces, table, members, by_size, sides)
     row_sides[used] = (sides & ~np.isin(parts, parts[invalid]))[pieces]
     return row_sides
 
 
-@register_jitable
-def _root(parents: Indices, detector: int) -> int:
-    while parents[detector] != detector:
-        parents[detector] = parents[parents[detector]]
-        detector = parents[detector]
-    return detector
-
-
 @njit(cache=True)
-def _join_pieces(
-    starts: Indices, rows: Indices, entry_keys: Keys, table: KeyTable, faults: Indices, size: int
-) -> Indices:
+def _join_pieces(columns: _Columns, table: KeyTable, faults: Indices) -> Indices:
     """For each detector, one detector that stands for its piece."""
+    starts, rows, size = columns.starts, columns.rows, len(columns.row_keys)
     parents = np.arange(size)
+    tried = np.ones(len(faults), np.uint8)  # how many pieces each had when its cuts were last tried
     roots, keys = np.empty(_MOST_PIECES + 1, np.int64), np.empty(_MOST_PIECES + 1, np.uint64)
     parted = np.empty(_MOST_PIECES + 1, np.int64)  # the pieces that a valid cut parts from each
     changed = True
     while changed:
         changed = False
-        for fault in faults:
+        for place, fault in enumerate(faults):
             count = 0
             for entry in range(starts[fault], starts[fault + 1]):
-                root, piece = _root(parents, rows[entry]), 0
+                root, piece = root_of(parents, rows[entry]), 0
                 while piece < count and roots[piece] != root:
                     piece += 1
                 if piece == _MOST_PIECES:
                     parents[root], piece, changed = roots[0], 0, True
                 elif piece == count:
                     roots[piece], keys[piece], parted[piece], count = root, 0, 0, count + 1
-                keys[piece] ^= entry_keys[entry]
+                keys[piece] ^= columns.row_keys[rows[entry]]
+            if count == tried[place] < _MOST_PIECES:
+                continue
+            tried[place] = count
 
             for cut in range(1, 1 << count - 1):
                 key = np.uint64(0)
@@ -153,17 +157,16 @@ def _join_pieces(
                         parents[roots[piece]], changed = roots[earlier], True
                         break
     for detector in range(size):
-        parents[detector] = _root(parents, detector)
+        parents[detector] = root_of(parents, detector)
     return parents
 
 
 @njit(cache=True)
 def _choose_sides(
-    starts: Indices,
-    entry_pieces: Indices,
-    entry_keys: Keys,
+    columns: _Columns,
+    pieces: Indices,
     table: KeyTable,
-    members: tuple[Indices, Indices],
+    members: tuple[Indices, NDArray[np.int32]],
     order: Indices,
     sides: NDArray[np.bool_],
 ) -> NDArray[np.bool_]:
@@ -174,11 +177,13 @@ def _choose_sides(
         for piece in order:
             cuts, pure = np.zeros(2, np.int64), np.zeros(2, np.int64)  # as it is, and if moved
             for fault in members[1][members[0][piece] : members[0][piece + 1]]:
+                key = own = np.uint64(0)  # of its rows on the second side, and in the piece
+                for entry in range(columns.starts[fault], columns.starts[fault + 1]):
+                    row = columns.rows[entry]
+                    key ^= columns.row_keys[row] * np.uint64(sides[pieces[row]])
+                    own ^= columns.row_keys[row] * np.uint64(pieces[row] == piece)
                 for moved in range(2):
-                    key, whole = np.uint64(0), table.keys[fault]
-                    for entry in range(starts[fault], starts[fault + 1]):
-                        if sides[entry_pieces[entry]] != (moved and entry_pieces[entry] == piece):
-                            key ^= entry_keys[entry]
+                    key, whole = key ^ own * np.uint64(moved), table.keys[fault]
                     if key == 0 or key == whole:
                         pure[moved] += 1
                     elif find(table, key) == ABSENT or find(table, key ^ whole) == ABSENT:

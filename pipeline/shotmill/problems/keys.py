@@ -16,6 +16,7 @@ from shotmill.bit_matrices import BitMatrix
 
 Keys = NDArray[np.uint64]
 ABSENT = -1
+_COLUMNS_AT_ONCE = 1 << 14
 
 
 class KeyTable(NamedTuple):
@@ -44,9 +45,18 @@ def row_keys(rows: NDArray[Any]) -> Keys:
 
 def column_keys(matrix: BitMatrix, *, first_row: int = 0) -> Keys:
     """The key of each column, as if the matrix began at `first_row`. An empty column's is 0."""
-    running = np.zeros(matrix.nnz + 1, np.uint64)
-    np.bitwise_xor.accumulate(row_keys(matrix.indices + first_row), out=running[1:])
-    return np.asarray(running[matrix.indptr[1:]] ^ running[matrix.indptr[:-1]])
+    keys = np.empty(matrix.shape[1], np.uint64)
+    is_dense = matrix.nnz > matrix.shape[0]
+    known = row_keys(np.arange(matrix.shape[0] * is_dense) + first_row)
+    for first in range(0, len(keys), _COLUMNS_AT_ONCE):
+        starts = matrix.indptr[first : first + _COLUMNS_AT_ONCE + 1]
+        rows = matrix.indices[starts[0] : starts[-1]]
+        running = np.zeros(len(rows) + 1, np.uint64)
+        entries = known.take(rows) if is_dense else row_keys(rows + first_row)
+        np.bitwise_xor.accumulate(entries, out=running[1:])
+        ends = running.take(starts - starts[0])
+        keys[first : first + _COLUMNS_AT_ONCE] = ends[1:] ^ ends[:-1]
+    return keys
 
 
 def key_table(keys: Keys, indices: NDArray[np.int64]) -> KeyTable:

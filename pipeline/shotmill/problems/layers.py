@@ -3,26 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from shotmill.bit_matrices import BitMatrix
+from shotmill.bit_matrices import BitMatrix, first_rows, last_rows
 from shotmill.problems.parts import without_empty_rows
 
 Indices = NDArray[np.int64]
-
-
-def first_rows(matrix: BitMatrix) -> Indices:
-    """The first row of each column. That of an empty column is the matrix's height."""
-    firsts = np.full(matrix.shape[1], matrix.shape[0])
-    used = np.flatnonzero(np.diff(matrix.indptr))
-    firsts[used] = np.minimum.reduceat(matrix.indices, matrix.indptr[used])
-    return firsts
-
-
-def last_rows(matrix: BitMatrix) -> Indices:
-    """The last row of each column. That of an empty column is −1."""
-    lasts = np.full(matrix.shape[1], -1)
-    used = np.flatnonzero(np.diff(matrix.indptr))
-    lasts[used] = np.maximum.reduceat(matrix.indices, matrix.indptr[used])
-    return lasts
 
 
 def layer_bounds(checks: BitMatrix) -> Indices:

@@ -13,7 +13,16 @@ import stim
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from shotmill.bit_matrices import BitMatrix, check_limit, checked_priors, from_entries, merge_twins
+from shotmill.bit_matrices import (
+    BitMatrix,
+    GrowingMatrix,
+    check_limit,
+    checked_priors,
+    count_rows,
+    from_entries,
+    merge_twins,
+    sorted_rows,
+)
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.matrix_files import as_bit_matrix, read_priors
 from shotmill.formats.text_files import FilePath
@@ -25,13 +34,15 @@ from shotmill.problems.dem import (
     check_size,
     gauge_dem,
     read_dem,
-    read_faults,
+    read_stretches,
 )
 
 if TYPE_CHECKING:
     from shotmill.problems.error_lines import ErrorLines
 
 FourthCoordinate = Literal["fourth_coordinate"]
+
+_HASHED_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,7 +101,7 @@ class Model:
                 raise
             return cls.from_dem(dem)
         sampled = None if exact else exact_text(circuit)
-        model = cls.merged(*read_faults(dem), dem.num_detectors)
+        model = cls._of_faults(dem)
         return replace(model, circuit=circuit.copy(), sampled_circuit=sampled)
 
     @classmethod
@@ -108,7 +119,19 @@ class Model:
         if not isinstance(dem, stim.DetectorErrorModel):
             with located(dem):
                 return cls.from_dem(read_dem(dem))
-        return replace(cls.merged(*read_faults(dem), dem.num_detectors), dem=dem.copy())
+        return replace(cls._of_faults(dem), dem=dem.copy())
+
+    @classmethod
+    def _of_faults(cls, dem: stim.DetectorErrorModel) -> Model:
+        """A long model is merged a stretch at a time, which needs little memory beyond its own."""
+        detectors, priors = dem.num_detectors, bytearray()
+        checks, observables = GrowingMatrix(detectors), GrowingMatrix(dem.num_observables)
+        for faults in read_stretches(dem):
+            stretch = cls.merged(*faults, detectors)
+            checks.extend(stretch.checks)
+            observables.extend(stretch.observables)
+            priors += stretch.priors.data
+        return cls(checks.finish(), observables.finish(), np.frombuffer(priors))
 
     @classmethod
     def from_matrices(
@@ -250,6 +273,19 @@ class Model:
     def _without_source(self) -> Model:
         return replace(self, circuit=None, dem=None, sampled_circuit=None)
 
+    @property
+    def without_source_in_same_bases(self) -> Model:
+        """As `without_source`, but split into bases as this model is, perhaps by its circuit."""
+        is_split_by_circuit = self.circuit is not None and self.given_basis is None
+        return self._in_same_bases if is_split_by_circuit else self.without_source
+
+    @cached_property
+    def _in_same_bases(self) -> Model:
+        bare = self.without_source
+        if np.array_equal(vars(bare).get("other_basis", ()), self.other_basis):
+            return bare
+        return replace(bare, given_basis=np.flatnonzero(~self.other_basis))
+
     @cached_property
     def other_basis(self) -> NDArray[np.bool_]:
         """For each detector, whether it is in the second of the model's two bases.
@@ -279,7 +315,7 @@ class Model:
         """The share of `observables` that the second basis answers for. In a memory it is empty."""
         from shotmill.problems.keys import column_keys, find_all, key_table  # imports Numba
 
-        seen = self.other_basis.astype(np.int64) @ self.checks
+        seen = count_rows(self.checks, self.other_basis)
         pure = np.flatnonzero((seen > 0) & (seen == np.diff(self.checks.indptr)))
         theirs = self.observables[:, pure].sum(axis=1) > 0
         if not theirs.any():
@@ -312,18 +348,24 @@ class Model:
 
     def basis_symptoms(self, *, other: bool) -> BitMatrix:
         """What each fault does in one basis: a row for each detector, then for each observable."""
-        flips = self.other_observables
-        if not other:
-            flips = _ones_of(self.observables != flips)
-        return sparse.vstack([self.checks[self.other_basis == other], flips], "csc")
+        checks = self.checks[self.other_basis == other]
+        return sparse.vstack([checks, self.observables_in(other=other)], "csc")
+
+    def observables_in(self, *, other: bool) -> BitMatrix:
+        """The share of `observables` that one basis answers for."""
+        theirs = self.other_observables
+        if other:
+            return theirs
+        return _ones_of(self.observables != theirs) if theirs.nnz else self.observables
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of all that decides which shots are drawn, and what they mean."""
         digest = hashlib.sha256(self.priors.astype("<f8").tobytes())
         for matrix in (self.checks, self.observables):
-            for part in (matrix.shape, matrix.indptr, matrix.sorted_indices().indices):
-                digest.update(np.asarray(part, "<i8").tobytes())
+            for part in (matrix.shape, matrix.indptr, sorted_rows(matrix)):
+                for first in range(0, len(part), _HASHED_AT_ONCE):
+                    digest.update(np.array(part[first : first + _HASHED_AT_ONCE], "<i8").data)
         if self.sampled_circuit is not None:
             digest.update(f"{stim.__version__}\n{self.sampled_circuit}".encode())
         if len(self.postselected):

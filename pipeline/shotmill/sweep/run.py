@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import pickle
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
@@ -13,6 +12,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from shotmill.cluster.dispatch import Dispatcher, Index, Job, describe
+from shotmill.cluster.payloads import pack
 from shotmill.cluster.pool import WorkerPool
 from shotmill.cluster.worker import decode_batch
 from shotmill.decoding.devices import BackendChoice
@@ -68,7 +68,7 @@ class Run:
         }
         self._failures: dict[str, str] = {}
         self._started: set[str] = set()
-        pickled = lru_cache(maxsize=4)(lambda key: pickle.dumps(plan.job(self._points[key])))
+        pickled = lru_cache(maxsize=4)(lambda key: pack(plan.job(self._points[key])))
         decode = partial(decode_batch, plan.backend)
         self._jobs = {key: Job(key, decode, partial(pickled, key)) for key in self._sizers}
         self._dispatcher = Dispatcher(pool, depth=_BATCHES_PER_WORKER)
