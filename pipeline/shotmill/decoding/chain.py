@@ -12,7 +12,6 @@ from shotmill.decoding import bits
 from shotmill.decoding.answers import NO_SOLUTION, Answers, Stage
 from shotmill.decoding.backend import Backend
 from shotmill.decoding.bits import Array
-from shotmill.decoding.confidence import gap_between
 from shotmill.decoding.shot_priors import rows_of
 from shotmill.decoding.views import Views
 
@@ -25,12 +24,14 @@ class Step(NamedTuple):
         is_search: Whether the stage looks for the lightest solution of the whole model. Between
             two such stages' answers the lighter stands, and each is a rival to the other.
         windows: How many windows the stage decodes. Each has a column of `window_iterations`.
+        reads_back: Whether the stage may wait for the device, to see what to launch next.
     """
 
     stage: Stage
     min_confidence: float
     is_search: bool = False
     windows: int = 0
+    reads_back: bool = True
 
 
 class PartlyDecoded(NamedTuple):
@@ -67,7 +68,7 @@ class Chain:
     """
 
     def __init__(self, steps: Sequence[Step], early: int, views: Views, backend: Backend) -> None:
-        self._steps, self._early, self._xp = steps, early, backend.xp
+        self._steps, self._early, self._backend = steps, early, backend
         model, likely = views.model, views.likely
         silent = np.ones(model.num_detectors, np.bool_)
         silent[model.checks[:, np.flatnonzero(model.priors)].indices] = False
@@ -83,89 +84,83 @@ class Chain:
 
     def begin(self, events: Array, priors: Array | None = None) -> PartlyDecoded:
         """`priors` is as a stage takes it."""
-        xp = self._xp
-        events = events if self._fired is None else events ^ self._fired
-        impossible = xp.zeros(len(events), np.bool_)
-        if self._silent is not None:
-            impossible = (events & self._silent).any(axis=1)
-        answers = self._steps[0].stage.decode(events, None, priors)
-        if len(self._steps) == 1:
-            none = impossible[:0]
-            return PartlyDecoded(answers, none, none, impossible, events[:0].copy(), None)
-        if windows := self._first_windows[-1]:
-            every = xp.full((len(events), windows), -1, np.int32)
-            every[:, : self._first_windows[1]] = answers.window_iterations
-            answers = answers._replace(window_iterations=every)
-        searched = answers.converged & self._steps[0].is_search
-        unsettled = self._is_unsettled(answers, 0)
-        shots = PartlyDecoded(answers, unsettled, searched, impossible, events, priors)
+        xp, shots = self._backend.xp, self._first_step(events, priors)
         self._advance(shots, None, range(1, self._early))
-        going = xp.flatnonzero(unsettled) if self._early < len(self._steps) else xp.arange(0)
-        return shots._replace(events=events[going], priors=rows_of(priors, going))
+        going = xp.flatnonzero(shots.unsettled) if self._early < len(self._steps) else xp.arange(0)
+        return shots._replace(events=shots.events[going], priors=rows_of(priors, going))
 
     def finish(self, parts: Sequence[PartlyDecoded]) -> Answers:
-        shots = PartlyDecoded.joined(parts)
-        answers, impossible = shots.answers, shots.impossible
-        if later := range(self._early, len(self._steps)):
-            self._advance(shots, self._xp.flatnonzero(shots.unsettled), later)
-        if self._silent is not None:
-            rows = self._xp.flatnonzero(impossible)
+        xp, shots = self._backend.xp, PartlyDecoded.joined(parts)
+        answers = shots.answers
+        if (later := range(self._early, len(self._steps))) and (
+            len(shots.events) or not len(shots.unsettled)
+        ):
+            self._advance(shots, xp.flatnonzero(shots.unsettled), later)
+        if self._silent is not None and len(rows := xp.flatnonzero(shots.impossible)):
             answers.converged[rows], answers.confidence[rows] = False, 0
             answers.weight[rows] = NO_SOLUTION
+        return self._completed(answers)
+
+    def decode(self, events: Array, priors: Array | None = None) -> Answers:
+        return self.finish([self.begin(events, priors)])
+
+    @property
+    def can_attempt(self) -> bool:
+        return not any(step.reads_back for step in self._steps[: self._early])
+
+    def attempt(self, events: Array) -> tuple[Array, ...]:
+        """Every shot takes every early step, so nothing is read back from the device. Returns
+        which shots need more than that, and then the arrays of the others' `Answers`."""
+        shots, every = self._first_step(events, None), self._backend.xp.arange(len(events))
+        for index in range(1, self._early):
+            self._take_step(shots, index, every, every)
+        has_more = self._early < len(self._steps)
+        needs_more = shots.impossible | shots.unsettled if has_more else shots.impossible
+        return needs_more, *self._completed(shots.answers)
+
+    def _first_step(self, events: Array, priors: Array | None) -> PartlyDecoded:
+        """Its result has every shot's events."""
+        xp, step = self._backend.xp, self._steps[0]
+        events = events if self._fired is None else events ^ self._fired
+        if self._silent is None:
+            impossible = xp.zeros(len(events), np.bool_)
+        else:
+            impossible = (events & self._silent).any(axis=1)
+        answers = step.stage.decode(events, None, priors)
+        if (windows := self._first_windows[-1]) > step.windows:
+            every = xp.full((len(events), windows), -1, np.int32)
+            every[:, : step.windows] = answers.window_iterations
+            answers = answers._replace(window_iterations=every)
+        unsettled = ~answers.converged
+        if step.min_confidence:
+            unsettled |= answers.confidence < np.float32(step.min_confidence)
+        searched = answers.converged & step.is_search
+        return PartlyDecoded(answers, unsettled, searched, impossible, events, priors)
+
+    def _advance(self, shots: PartlyDecoded, owners: Array | None, indices: range) -> None:
+        """Run some steps. Row i of the events is shot `owners[i]`, or shot i if that is None."""
+        unsettled = shots.unsettled
+        for index in indices:
+            rows = self._backend.xp.flatnonzero(unsettled if owners is None else unsettled[owners])
+            if len(unsettled) and not len(rows):  # With no shots at all, every stage compiles.
+                return
+            self._take_step(shots, index, rows, rows if owners is None else owners[rows])
+
+    def _take_step(self, shots: PartlyDecoded, index: int, rows: Array, own: Array) -> None:
+        """Decode those rows of the events, which are the shots `own`."""
+        step, answers = self._steps[index], shots.answers
+        later = step.stage.decode(shots.events, rows, shots.priors)
+        if step.windows:
+            columns = slice(*self._first_windows[index : index + 2])
+            answers.window_iterations[own, columns] = later.window_iterations
+        rule = index, np.float32(step.min_confidence), int(step.is_search), int(self._has_classes)
+        state = shots.unsettled, shots.searched
+        self._backend.for_rows("settle", len(rows), later, answers, *rule, *state, own)
+
+    def _completed(self, answers: Answers) -> Answers:
+        """With the faults that are likelier than not."""
         if self._flipped is not None:
             answers.observables[...] ^= self._flipped
         if self._likely is not None and answers.corrections.size:
             answers.corrections[...] ^= self._likely
         return answers
-
-    def decode(self, events: Array, priors: Array | None = None) -> Answers:
-        return self.finish([self.begin(events, priors)])
-
-    def _is_unsettled(self, answers: Answers, index: int) -> Array:
-        if least := self._steps[index].min_confidence:
-            return ~answers.converged | (answers.confidence < np.float32(least))
-        return ~answers.converged
-
-    def _advance(self, shots: PartlyDecoded, owners: Array | None, indices: range) -> None:
-        """Run some steps. Row i of the events is shot `owners[i]`, or shot i if that is None."""
-        xp, answers, unsettled = self._xp, shots.answers, shots.unsettled
-        for index in indices:
-            step = self._steps[index]
-            rows = xp.flatnonzero(unsettled if owners is None else unsettled[owners])
-            if len(unsettled) and not len(rows):  # With no shots at all, every stage compiles.
-                return
-            later = step.stage.decode(shots.events, rows, shots.priors)
-            own = rows if owners is None else owners[rows]
-            if step.windows:
-                columns = slice(*self._first_windows[index : index + 2])
-                answers.window_iterations[own, columns] = later.window_iterations
-            if step.is_search:
-                self._weigh_against(later, answers, own, xp.flatnonzero(shots.searched[own]))
-            unsettled[own] = self._is_unsettled(later, index)
-            iterations = later.iterations + answers.iterations[own]
-            # A solution is never given up for an answer that is none.
-            taken = (later.weight != NO_SOLUTION) | (answers.weight[own] == NO_SOLUTION)
-            replaced = own
-            if len(better := xp.flatnonzero(taken)) < len(own):
-                replaced, later = own[better], later.take(better)
-            answers.overwrite(replaced, later)
-            shots.searched[replaced] = later.converged & step.is_search
-            answers.iterations[own], answers.stage[own] = iterations, index
-
-    def _weigh_against(self, later: Answers, answers: Answers, own: Array, rows: Array) -> None:
-        """Where a search has answered before, which is in `rows` of `later`, keep the lighter
-        solution. If the two differ in an observable, the confidence is at most their gap."""
-        xp, rows = self._xp, rows[later.converged[rows]]
-        if not len(rows):
-            return
-        old, weight, confidence = (
-            answers.take(own[rows]),
-            later.weight[rows],
-            later.confidence[rows],
-        )
-        differs = (old.observables != later.observables[rows]).any(axis=1) & self._has_classes
-        gap = xp.where(differs, xp.abs(gap_between(old.weight, weight)), confidence)
-        old.confidence[...] = later.confidence[rows] = xp.minimum(confidence, gap)
-        old.iterations[...] = later.iterations[rows]
-        lighter = xp.flatnonzero(old.weight < weight)
-        later.overwrite(rows[lighter], old.take(lighter))

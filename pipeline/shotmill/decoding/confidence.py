@@ -35,7 +35,7 @@ def lookup_confidence(weight: Array, rival: Array, untried: Array) -> Array:
     xp = bits.module_of(weight)
     untried = untried + round(6 / WEIGHT_UNIT)
     rival = xp.where(rival == NO_SOLUTION, untried, xp.minimum(rival, untried))
-    return xp.clip(gap_between(weight, rival), _ZERO, _MOST) * (weight != NO_SOLUTION)
+    return xp.clip(_gap_between(weight, rival), _ZERO, _MOST) * (weight != NO_SOLUTION)
 
 
 def ensemble_confidence(weight: Array, rival: Array, iterations: Array, runs: int) -> Array:
@@ -45,14 +45,14 @@ def ensemble_confidence(weight: Array, rival: Array, iterations: Array, runs: in
     counts. And the confidence is never more than the search can vouch for.
     """
     xp = bits.module_of(weight)
-    gap = gap_between(weight, rival)
+    gap = _gap_between(weight, rival)
     gap = xp.minimum(gap, gap * np.float32(0.25) + np.float32(6))
     vouched = vouched_for(iterations, runs)
     confidence = xp.where(rival == NO_SOLUTION, vouched, xp.minimum(gap, vouched))
     return xp.clip(confidence, _ZERO, _MOST) * (weight != NO_SOLUTION)
 
 
-def gap_between(weight: Array, rival: Array) -> Array:
+def _gap_between(weight: Array, rival: Array) -> Array:
     return (rival - weight).astype(np.float32) * np.float32(WEIGHT_UNIT)
 
 

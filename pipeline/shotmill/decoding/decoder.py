@@ -1,5 +1,6 @@
 """The public decoder: checks what it is given, and translates to and from the kernels' forms."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -32,6 +33,8 @@ from shotmill.decoding.views import View
 from shotmill.errors import ShotmillError
 from shotmill.problems.keys import column_keys, find_all, key_table
 from shotmill.problems.model import Model
+
+_FEW_SHOTS = 8  # On a GPU, so few would spend most of their time in Python.
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,9 @@ class Decoder:
         corrections: bool,
         posteriors: bool,
     ) -> DecodeResult:
+        is_plain = priors is None and not corrections and not posteriors
+        if is_plain and (result := self._decode_few(events, bit_packed)):
+            return result
         is_whole = not isinstance(self._recipe, HeraldedRecipe) and not windows_of(self.settings)
         own_posteriors = self._view and is_whole
         wanted = Extras(
@@ -170,10 +176,7 @@ class Decoder:
             "answer" if posteriors and own_posteriors else None,
             priors is not None,
         )
-        if wanted not in self._chains:
-            self._chains[wanted] = self._recipe.build(self._device, wanted)
-        chain = self._chains[wanted]
-
+        chain = self._chain(wanted)
         shot_bytes = chain.shot_bytes + 3 * events.shape[1] * events.itemsize
         shot_bytes += 3 * self.model.num_observables * (not bit_packed)
         shot_bytes += self.model.num_faults * (
@@ -181,7 +184,8 @@ class Decoder:
         )
         columns: list[Array] = []
         for part in slices(len(events), shot_bytes, self._device):
-            words, own = self._words(events[part], part.start, bit_packed), None
+            words = self._words(_moved(events[part], self._device.xp), part.start, bit_packed)
+            own = None
             if priors is None:
                 answers = chain.decode(words)
             else:
@@ -197,6 +201,29 @@ class Decoder:
             columns[5] = separate.posteriors
         return DecodeResult(*columns)
 
+    def _decode_few(self, events: Array, bit_packed: bool) -> DecodeResult | None:
+        """The result for a few shots on the host, if a GPU's early stages settle them all."""
+        if not (0 < len(events) <= _FEW_SHOTS and isinstance(events, np.ndarray) and self._attempt):
+            return None
+        needs_more, *arrays = self._attempt(self._words(events, 0, bit_packed))
+        if needs_more.any():
+            return None
+        return DecodeResult(*self._translated(Answers(*arrays), None, Extras(), bit_packed))
+
+    def _chain(self, extras: Extras) -> Chain | HeraldedChain:
+        if extras not in self._chains:
+            self._chains[extras] = self._recipe.build(self._device, extras)
+        return self._chains[extras]
+
+    @cached_property
+    def _attempt(self) -> Callable[[Array], list[Array]] | None:
+        chain = self._chain(Extras())
+        if self.backend != "gpu" or not isinstance(chain, Chain) or not chain.can_attempt:
+            return None
+        from shotmill.decoding.gpu.recording import Recording
+
+        return Recording(chain.attempt, (_FEW_SHOTS, bits.word_count(self.model.num_detectors)))
+
     def tune(self) -> None:
         """On a GPU, try launch shapes for some seconds, and keep the quickest on disk.
 
@@ -207,6 +234,7 @@ class Decoder:
         """
         if self._recipe.choose_shapes(self._device):
             self._chains.clear()
+            vars(self).pop("_attempt", None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self.model, self._asked, self.backend, self._threads)
@@ -272,9 +300,8 @@ class Decoder:
         return events
 
     def _words(self, events: Array, first_shot: int, bit_packed: bool) -> Array:
-        """The events on the device, once their values are checked."""
-        xp, detectors = self._device.xp, self.model.num_detectors
-        events = _moved(events, xp)
+        """The events as words, once their values are checked."""
+        xp, detectors = bits.module_of(events), self.model.num_detectors
         if bit_packed:
             if detectors % 8 and len(bad := xp.flatnonzero(events[:, -1] >> detectors % 8)):
                 raise ShotmillError(
@@ -307,7 +334,7 @@ class Decoder:
             *(answers.converged, answers.iterations, answers.stage, corrections),
             self._posteriors(answers.posteriors, priors) if extras.posteriors else None,
             answers.confidence,
-            self._device.xp.where(unsolved, np.inf, answers.weight * WEIGHT_UNIT),
+            bits.module_of(unsolved).where(unsolved, np.inf, answers.weight * WEIGHT_UNIT),
             answers.window_iterations if answers.window_iterations.shape[1] else None,
         ]
 

@@ -140,7 +140,8 @@ class Recipe:
         else:
             kind = next(runner for kind, runner in _STAGES.items() if isinstance(settings, kind))
             stage = kind(settings, self.views, backend, extras)
-        return Step(stage, settings.min_confidence, isinstance(settings, _SEARCHES))
+        is_search, reads_back = isinstance(settings, _SEARCHES), _reads_back(settings)
+        return Step(stage, settings.min_confidence, is_search, reads_back=reads_back)
 
     def _other_windows(self, settings: Window, extras: Extras) -> WindowRecipes | None:
         """Those that complete the corrections in a basis that the answer does not need."""
@@ -165,6 +166,14 @@ class Recipe:
                 ]
         own = [(self.views.graph(view), bp) for view, bp in found]
         return own + [each for recipe in self.inner for each in recipe._graphs()]
+
+
+def _reads_back(settings: StageSettings) -> bool:
+    """Of a stage that is asked for no extras. OSD must see which shots BP gave up on."""
+    bp = settings.decoder if isinstance(settings, Ensemble) else settings
+    if isinstance(bp, Bp):
+        return bp.osd_order is not None
+    return not isinstance(settings, Table | Lookup | Pairing)
 
 
 def _window_recipes(

@@ -41,6 +41,27 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize(
+    "case", ["lookup of one fault", "default, distance 5", "table", "parts", "ragged", "gross"]
+)
+def test_a_few_shots_get_the_answers_that_they_get_in_a_batch(case):
+    """They take a recording of the early stages, if those never wait for the device."""
+    make, settings = {
+        **CASES,
+        "ragged": (ragged_model, MinSum(max_iterations=5)),
+        "gross": (lambda: built_in("bb144", 0.003, rounds=3), Auto()),
+    }[case]
+    events = matrix_shots(model := make(), 200)[0]
+    events[::7, 1] ^= True  # No fault of the ragged model fires it.
+    decoder = Decoder(model, settings, backend="gpu")
+    expected = decoder.decode(events)
+    for first in range(0, 200, 5):
+        rows = slice(first, first + 1 + first // 5 % 8)
+        own = {name: each if each is None else each[rows] for name, each in vars(expected).items()}
+        assert_same_answers(decoder.decode(events[rows]), type(expected)(**own))
+    assert (decoder._attempt is None) == (case in ("lookup of one fault", "parts"))
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_the_gpu_equals_the_cpu(case):
     make, settings = CASES[case]

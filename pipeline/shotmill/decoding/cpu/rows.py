@@ -17,6 +17,8 @@ from shotmill.decoding.bit_map import PackedColumns
 from shotmill.decoding.correlation import Links
 from shotmill.decoding.cpu.lookup import look_up as look_up
 from shotmill.decoding.cpu.propagate import mix
+from shotmill.decoding.cpu.settling import settle as settle
+from shotmill.decoding.cpu.settling import take_converged as take_converged
 from shotmill.decoding.moves import CUT_SHORT, SWEEP_STEP, Moves
 from shotmill.decoding.shot_priors import Groups
 from shotmill.problems.heralds import NO_HERALD, Causes

@@ -10,7 +10,7 @@ import cupyx
 import numpy as np
 from numpy.typing import NDArray
 
-from shotmill.decoding.answers import Extras
+from shotmill.decoding.answers import Answers, Extras
 from shotmill.decoding.backend import Propagator, Solver
 from shotmill.decoding.bits import Array
 from shotmill.decoding.gpu import checking, programs, shapes
@@ -74,17 +74,20 @@ class GpuBackend:
     def for_rows(self, kernel: str, count: int, *arguments: Any) -> None:
         if kernel == "set_priors":  # CUDA has one for each precision.
             kernel += f"_{arguments[-1].dtype}"
+        written = [each for each in arguments if isinstance(each, cp.ndarray)]
+        written += [array for each in arguments if isinstance(each, Answers) for array in each]
         generic_kernel(rows_source, kernel)(
             (ceil_div(count * WARP, BLOCK),),
             [_argument(each) for each in (count, *arguments)],
-            [each for each in arguments if isinstance(each, cp.ndarray)],
+            written,
         )
 
 
 def _argument(value: Any) -> Any:
     """An argument as `cuda/rows.cu` takes it: a number, `Rows`, a `Column` or a struct."""
     if isinstance(value, tuple):
-        words = [word for each in value for word in _words(each, strided=False)]
+        strided = isinstance(value, Answers)  # Tables are contiguous.
+        words = [word for each in value for word in _words(each, strided=strided)]
     elif isinstance(value, cp.ndarray):
         words = list(_words(value, strided=True))
     else:

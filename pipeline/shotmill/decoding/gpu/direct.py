@@ -20,7 +20,8 @@ _VARIABLES_PER_THREAD = 4
 _MOST_THREADS = 1024
 
 
-def direct_layout(graph: Graph, card: Card) -> Layout:
+def direct_layout(graph: Graph, card: Card, *, memory: bool = True) -> Layout:
+    """Without `memory`, which only Relay has, a larger graph fits in shared memory."""
     order = np.argsort(-graph.check_degrees, kind="stable")
     degrees, check_degrees = graph.variable_degrees, graph.check_degrees[order]
     checks = np.argsort(order)[graph.checks.indices]
@@ -34,7 +35,7 @@ def direct_layout(graph: Graph, card: Card) -> Layout:
         check_starts,
         edges[np.argsort(checks, kind="stable")][np.argsort(entries)],
     )
-    state_bytes = 8 * graph.num_checks + 12 * len(degrees) + 4 * len(edges) + 40
+    state_bytes = 8 * graph.num_checks + (8 + 4 * memory) * len(degrees) + 4 * len(edges) + 40
     on_chip = state_bytes <= card.shared_room(graph.num_checks)
     warps = ceil_div(len(degrees) + 1, _VARIABLES_PER_THREAD * WARP)
     series = phi.SERIES["float32"]

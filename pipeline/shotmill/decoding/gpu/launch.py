@@ -53,8 +53,12 @@ def _verdicts(device: int) -> checking.Verdicts:
 def struct(*members: Any) -> np.ndarray:
     """A C struct to pass by value. An array becomes its address, and must outlive the launch."""
     values = [m if isinstance(m, np.generic) else np.uint64(m.data.ptr) for m in members]
-    layout = np.dtype([(f"m{i}", value.dtype) for i, value in enumerate(values)], align=True)
-    return np.array([tuple(values)], layout)
+    return np.array([tuple(values)], _struct_layout(*map(type, values)))
+
+
+@cache
+def _struct_layout(*kinds: type) -> np.dtype[Any]:
+    return np.dtype([(f"m{i}", kind) for i, kind in enumerate(kinds)], align=True)
 
 
 def row_stride(rows: Array) -> np.uint32:
@@ -72,6 +76,7 @@ class GenericKernel:
     def __init__(self, source: str, name: str, device: int) -> None:
         self._name, self._key = name, f"{name}\n{source}"
         self._module, self._reference = _module(source, device), None
+        self._functions: dict[Future[Any], Any] = {}
         self._checking = threading.Lock()
         if not verdicts().has_passed(self._key):
             self._reference = _module(source, device, optimised=False)
@@ -82,12 +87,16 @@ class GenericKernel:
         """Launch a grid of blocks of BLOCK threads. `outputs` are the arrays that it may change."""
 
         def run(module: Future[Any]) -> None:
-            module.result().get_function(self._name)(grid, (BLOCK,), tuple(arguments))
+            if module not in self._functions:
+                self._functions[module] = module.result().get_function(self._name)
+            self._functions[module](grid, (BLOCK,), tuple(arguments))
 
         if not all(grid):
             self._module.result()
-        elif self._reference is None:
+        elif (reference := self._reference) is None:
             run(self._module)
+        elif _is_recording():  # Nothing can be compared then.
+            run(reference)
         else:
             with self._checking:
                 self._run_checked(run, outputs, BLOCK * int(np.prod(grid)) >= _CONVINCING_THREADS)
@@ -109,6 +118,11 @@ class GenericKernel:
         elif convincing:
             verdicts().record_pass(self._key)
             self._reference = None
+
+
+def _is_recording() -> bool:
+    stream = cp.cuda.get_current_stream()
+    return bool(stream.ptr and stream.is_capturing())
 
 
 def generic_kernel(source: Callable[[], str], name: str) -> GenericKernel:

@@ -84,7 +84,7 @@ def choose_layout(
         return resident.resident_layout(graph, shape)
     if isinstance(shape, tiled.Shape):
         return tiled.tiled_layout(graph, precision, shape)
-    return direct_layout(graph, card)
+    return direct_layout(graph, card, memory=not sum_product)
 
 
 def decoder_program(

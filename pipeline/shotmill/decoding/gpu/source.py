@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from shotmill.decoding.answers import WEIGHT_UNIT
 from shotmill.decoding.moves import CUT_SHORT, SWEEP_STEP
 
 Constants = Mapping[str, int | float | Sequence[int] | Sequence[float]]
@@ -26,7 +27,8 @@ def shots_source() -> str:
 
 
 def rows_source() -> str:
-    return assemble("rows.cu", {"CUT_SHORT": CUT_SHORT, "SWEEP_STEP": SWEEP_STEP})
+    constants = {"CUT_SHORT": CUT_SHORT, "SWEEP_STEP": SWEEP_STEP, "WEIGHT_UNIT": WEIGHT_UNIT}
+    return assemble("rows.cu", constants)
 
 
 def _with_includes(file: str | Path, seen: set[str | Path]) -> str:

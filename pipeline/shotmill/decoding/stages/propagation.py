@@ -69,9 +69,7 @@ class GraphDecoder:
                     weights = (own.astype(np.float32) / -WEIGHT_UNIT).astype(np.int64)
                 posteriors = self._repeat(events, chosen, own).posteriors
                 found = self._solve(events, chosen, posteriors, weights)
-                found.iterations[...] = answers.iterations[rows]
-                solved = xp.flatnonzero(found.converged)
-                answers.overwrite(rows[solved], found.take(solved))
+                self._backend.for_rows("take_converged", len(rows), found, answers, rows)
         if self._observables:
             answers = answers._replace(observables=self._observables(answers.corrections))
         if not self._keeps_corrections:

@@ -22,21 +22,25 @@ INLINE Word polynomial(Word x) {
   return total;
 }
 
-// ln(1 + 2 / (eˣ − 1)) in float32, step for step as shotmill.decoding.phi sets out.
+// ln(1 + 2 / (eˣ − 1)) in float32, step for step as shotmill.decoding.phi sets out. Conversions
+// are slow, so an integer passes to and from a float as the low bits of a sum with WHOLE.
 INLINE Word phi(Word x) {
+  constexpr float WHOLE = 0x1.8p23f;
   const Word one = from_float(1);
   x = smaller(larger(x, from_float(PHI_LEAST)), from_float(PHI_MOST));
-  const int doublings = __float2int_rn(__uint_as_float(mul(x, from_float(LOG2_E))));
-  const Word rest = mul_add(from_float(doublings), from_float(-LN2), x);
-  Word power = 127 + doublings << 23;
-  const Word expm1 = mul_add(power, mul(rest, polynomial<EXPM1_TERMS, EXPM1>(rest)), sub(power, one));
+  const Word doublings = add(mul(x, from_float(LOG2_E)), from_float(WHOLE + 127 + 1));
+  const Word rest = mul_add(sub(doublings, from_float(WHOLE + 127 + 1)), from_float(-LN2), x);
+  Word power = doublings - 2 << 23;  // halved, and with it all of eˣ − 1
+  const Word half_expm1 =
+      mul_add(power, mul(rest, polynomial<EXPM1_TERMS, EXPM1>(rest)), sub(power, from_float(0.5f)));
 
-  const Word y = ptx::div_f32(one, mul(expm1, from_float(0.5f)));
-  const int halvings = (mul(add(y, one), from_float(SQRT2)) >> 23) - 127;
-  power = 127 - halvings << 23;
+  const Word y = ptx::reciprocal_in_range(half_expm1);
+  const u32 exponent = mul(add(y, one), from_float(SQRT2)) >> 23;
+  const Word halvings = sub(from_float(WHOLE) + exponent, from_float(WHOLE + 127));
+  power = 254 - exponent << 23;
   const Word excess = mul_add(y, power, sub(power, one));
-  const Word ratio = ptx::div_f32(excess, add(excess, from_float(2)));
-  return mul_add(from_float(halvings), from_float(LN2),
+  const Word ratio = ptx::divide_in_range(excess, add(excess, from_float(2)));
+  return mul_add(halvings, from_float(LN2),
                  mul(ratio, polynomial<ATANH_TERMS, ATANH>(mul(ratio, ratio))));
 }
 

@@ -15,7 +15,6 @@ namespace ptx {
 OPERATION(add_f32, "add.rn.f32")
 OPERATION(sub_f32, "sub.rn.f32")
 OPERATION(mul_f32, "mul.rn.f32")
-OPERATION(div_f32, "div.rn.f32")
 OPERATION(equal_f32, "set.eq.u32.f32")
 OPERATION(min_xorsign_f32, "min.xorsign.abs.f32")  // sm_86
 OPERATION(add_f16x2, "add.rn.f16x2")
@@ -31,6 +30,20 @@ INLINE u32 fma_f32(u32 a, u32 b, u32 c) {
   u32 r;
   asm("fma.rn.f32 %0, %1, %2, %3;" : "=r"(r) : "r"(a), "r"(b), "r"(c));
   return r;
+}
+
+// These two round as IEEE division does. They are its usual steps, without the branch for operands
+// near the ends of float32's range.
+INLINE u32 reciprocal_in_range(u32 b) {
+  constexpr u32 ONE = 0x3f800000, SIGN = 1u << 31;
+  u32 r;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=r"(r) : "r"(b));
+  return fma_f32(r, fma_f32(b ^ SIGN, r, ONE), r);
+}
+
+INLINE u32 divide_in_range(u32 a, u32 b) {
+  const u32 r = reciprocal_in_range(b), q = mul_f32(a, r);
+  return fma_f32(r, fma_f32(b ^ 1u << 31, q, a), q);
 }
 
 INLINE u32 fma_f16x2(u32 a, u32 b, u32 c) {

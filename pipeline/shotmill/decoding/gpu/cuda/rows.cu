@@ -4,6 +4,7 @@
 #include "lookup.cuh"
 #include "ptx.cuh"
 #include "rows.cuh"
+#include "settling.cuh"
 
 struct PackedColumns {
   const u32 *starts, *words, *masks;
@@ -242,11 +243,6 @@ __device__ __noinline__ Absorbed absorb(const Moves& moves, const int* weights, 
   }
   __syncwarp();
   return {__shfl_sync(ALL, change, 0), count, __shfl_sync(ALL, logical, 0)};
-}
-
-INLINE void copy_row(u32* target, const u32* source, u32 words) {
-  for (u32 word = lane(); word < words; word += WARP) target[word] = source[word];
-  __syncwarp();
 }
 
 extern "C" __global__ void offer(i64 count, const Moves moves, const Rows<const u32> offered,

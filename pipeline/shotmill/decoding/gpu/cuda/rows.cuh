@@ -22,6 +22,11 @@ struct Column {
 INLINE i64 warp_row() { return (i64(blockIdx.x) * blockDim.x + threadIdx.x) / WARP; }
 INLINE int lane() { return threadIdx.x % WARP; }
 
+INLINE void copy_row(u32* target, const u32* source, u32 words) {
+  for (u32 word = lane(); word < words; word += WARP) target[word] = source[word];
+  __syncwarp();
+}
+
 // The first set bit from `start` on, or NONE. A whole warp must ask.
 INLINE u32 next_bit(const u32* row, u32 words, u32 start) {
   for (u32 base = start / 32; base < words; base += WARP) {
