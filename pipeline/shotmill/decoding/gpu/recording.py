@@ -34,13 +34,17 @@ class Recording:
             self._stream.synchronize()
             self._stream.begin_capture()
             try:
-                given.data.copy_from_host_async(self._given.ctypes.data, given.nbytes, self._stream)
+                self._copy(given.data.ptr, self._given.ctypes.data, given.nbytes)
                 for host, each in zip(self._found, function(given), strict=True):
-                    if each.size:
-                        memory = cp.ascontiguousarray(each).data
-                        memory.copy_to_host_async(host.ctypes.data, host.nbytes, self._stream)
+                    self._copy(host.ctypes.data, cp.ascontiguousarray(each).data.ptr, host.nbytes)
             finally:
                 self._graph = self._stream.end_capture()
+
+    def _copy(self, target: int, source: int, size: int) -> None:
+        """CuPy's own copies refuse to be recorded, since it cannot know that the host's memory stays."""
+        if size:
+            kind = cp.cuda.runtime.memcpyDefault
+            cp.cuda.runtime.memcpyAsync(target, source, size, kind, self._stream.ptr)
 
     def __call__(self, rows: NDArray[np.uint32]) -> list[NDArray[Any]]:
         with self._lock:
