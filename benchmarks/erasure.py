@@ -11,9 +11,9 @@ import numpy as np
 import pymatching
 import stim
 from scipy import sparse
-from scipy.stats import binomtest
 
 from shotmill import Decoder, MinSum, Model, memory_circuit
+from shotmill.analysis.paired_errors import PairedErrors
 from shotmill.problems.circuit_text import circuit_of, exact_line, gate
 
 ERASURE = 1  # the fourth coordinate of a herald
@@ -103,8 +103,7 @@ for make, options, rival, shots in CASES:
     predictions = decoder.decode(events).observables
     rate = len(events) / (time.perf_counter() - began)
     ours, theirs = ((each != truth).any(axis=1) for each in (predictions, rival(model, events)))
-    differing = max(1, (ours != theirs).sum())
-    chance = binomtest((ours & ~theirs).sum(), differing, alternative="greater").pvalue
+    chance = PairedErrors.of(ours, theirs).p_worse
     print(
         f"{make.__name__} {options}, at {rate:,.0f} shots/s, against {rival.__name__}: "
         f"{ours.sum()} and {theirs.sum()} errors in {len(ours):,}; "

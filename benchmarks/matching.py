@@ -14,9 +14,9 @@ from itertools import product
 
 import loky
 import pymatching
-from scipy.stats import binomtest
 
 from shotmill import Auto, Decoder, Model, memory_circuit
+from shotmill.analysis.paired_errors import PairedErrors
 
 LOW_P, MOST_TIME_RATIO, SIGNIFICANCE = 0.001, 3, 0.01
 
@@ -56,8 +56,7 @@ def measure(point, options):
     ratio = ours_on("cpu", 1, time.process_time)[1] / their_time if p <= LOW_P else None
 
     first, second = ((each != truth).any(axis=1) for each in (ours.observables, theirs))
-    differing = max(1, (first != second).sum())
-    chance = binomtest((first & ~second).sum(), differing, alternative="greater").pvalue
+    chance = PairedErrors.of(first, second).p_worse
     faults = ["WORSE"] * int(chance <= SIGNIFICANCE) + ["SLOW"] * ((ratio or 0) > MOST_TIME_RATIO)
     cells = (
         *(distance, p, f"{shots:,}", first.sum(), second.sum(), f"{chance:.2g}"),

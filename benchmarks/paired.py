@@ -1,7 +1,8 @@
 """Two decoders on the same shots, for the scripts beside this one."""
 
 import numpy as np
-from scipy.stats import binomtest
+
+from shotmill.analysis.paired_errors import PairedErrors
 
 MOST_SHOTS = 20_000_000
 
@@ -17,8 +18,7 @@ def compare(ours, theirs, errors, seed):
         predictions = [each.decode(events, bit_packed=True).observables for each in (ours, theirs)]
         failed = np.hstack([failed, (np.array(predictions) != truth).any(axis=2)])
     first, second = failed
-    differing = max(1, (first != second).sum())
-    chance = binomtest((first & ~second).sum(), differing, alternative="greater").pvalue
+    chance = PairedErrors.of(first, second).p_worse
     return (
         f"{first.sum()} and {second.sum()} errors in {len(first):,}; "
         f"P={chance:.2g}, {'no worse' if chance > 0.01 else 'WORSE'}"

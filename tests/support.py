@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import stim
 from distributed import LocalCluster
-from scipy.stats import binomtest
 
 from shotmill import Model, Sweep, memory_circuit
+from shotmill.analysis.paired_errors import PairedErrors
 from shotmill.decoding.gpu.layout import Card
 
 ROOT = Path(__file__).parents[1]
@@ -71,9 +71,7 @@ def assert_same_answers(found, expected):
 
 def significantly_worse(ours_failed, theirs_failed):
     """McNemar's exact test at 1%, on the same shots."""
-    only_ours = int((ours_failed & ~theirs_failed).sum())
-    differing = int((ours_failed != theirs_failed).sum())
-    return differing > 0 and binomtest(only_ours, differing, alternative="greater").pvalue < 0.01
+    return PairedErrors.of(ours_failed, theirs_failed).p_worse < 0.01
 
 
 def small_sweep(stop, *, p=(0.01,), decoders=None, seed=0):

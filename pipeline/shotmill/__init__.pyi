@@ -1,3 +1,4 @@
+from .analysis.comparison import compare_decoders as compare_decoders
 from .analysis.curves import combine_bases as combine_bases
 from .analysis.dataset import load as load
 from .analysis.dataset import to_grid as to_grid

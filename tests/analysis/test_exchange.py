@@ -131,7 +131,7 @@ def test_shared_shots_are_counted_once(tmp_path):
     merged = merge(exports[0], tmp_path / "early", late, exports[1], early)
     assert merged.id.values.tolist() == ["x", "y", "z"]
     assert merged.shots.values.tolist() == [300, 500, 20]
-    assert merged.failed_shots.values.tolist() == [[-1], [4], [-1]]
+    assert merged.failed_shots.values.tolist() == [[4], [4], [-1]]
     assert merged.iteration_histogram.values.tolist() == [[9], [0], [9]]
 
     (joined := tmp_path / "joined.csv").write_text("\n".join(p.read_text() for p in exports))

@@ -67,7 +67,7 @@ def counts_of(model, settings, backend):
         np.array([0, 600])
     )
     counts = [found.counts[each].item() for each in ("errors", "unconverged", "iterations")]
-    return *counts, found.failed_shots.sum().item()
+    return *counts, found.failed_shots[:100].sum().item()
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_each_block_counts_only_its_kept_shots(backend, settings, workspace_byte
     kept = ~events[:, CHOSEN].any(axis=1)
     failed = kept & (result.observables != truth).any(axis=1)
     assert 0 < failed.sum() < kept.sum() < 700
-    assert found.failed_shots.tolist() == (1000 + np.flatnonzero(failed)[:100]).tolist()
+    assert found.failed_shots.tolist() == (1000 + np.flatnonzero(failed)).tolist()
     for row, block in enumerate(np.split(np.arange(800), bounds[1:-1] - 1000)):
         assert found.counts["discards"][row] == (~kept[block]).sum()
         assert found.counts["errors"][row] == failed[block].sum()

@@ -202,7 +202,8 @@ def test_a_store_of_the_first_release_opens_and_resumes(run, tmp_path):
     assert (old.errors.values.tolist(), old.discards.values.tolist()) == ([55, 143], [0, 0])
     sweep = small_sweep({"max_shots": 5000}, p=(0.005, 0.01), seed=3)
     resumed, fresh = (run(sweep, name).drop_dims("confidence_bin") for name in ("sweep.zarr", "a"))
-    assert counts_of(resumed) == counts_of(fresh)
+    lists = "packed_failures"  # The old release kept only the first hundred.
+    assert counts_of(resumed.drop_vars(lists)) == counts_of(fresh.drop_vars(lists))
 
 
 def test_a_store_of_format_1_keeps_its_ids_and_resumes(run, tmp_path):

@@ -23,7 +23,7 @@ def batch(start, stop, every=97, cost=1e-6):
     counts = {"shots": shots, "errors": np.diff(-(-edges // every)), "iterations": shots}
     counts["iteration_histogram"] = np.zeros((len(shots), BINS), np.int64)
     counts["iteration_histogram"][:, 1] = shots
-    failed = np.array(range(start + -start % every, stop, every)[:100], np.int64)
+    failed = np.array(range(start + -start % every, stop, every)[:100_000], np.int64)
     return Batch(start, stop, BlockCounts(counts, failed), (stop - start) * cost, "test")
 
 

@@ -65,6 +65,14 @@ def show(
             help="Order by rate, a count or a label. -k is falling order. Repeat it to break ties.",
         ),
     ] = None,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="DECODER",
+            help="Compare each decoder with this one, on the shots that both decoded. To pick one "
+            "of a grid, repeat it with LABEL=VALUE.",
+        ),
+    ] = None,
     where: Where = None,
     fill: Fill = None,
 ) -> None:
@@ -87,9 +95,13 @@ def show(
 
         if csv:
             raise ShotmillError("sinter's CSV is for sweeps. For a study, use `shotmill export`.")
-        _refuse(options | _given(superseded=superseded, sort=sort), "a study")
+        _refuse(options | _given(superseded=superseded, sort=sort, against=against), "a study")
         console.print(study_table(dataset))
         _print_lines(dataset.attrs.get("findings", ()))
+        return
+    if against:
+        _refuse(options | _given(superseded=superseded, csv=csv or None), "--against")
+        _show_comparison(dataset, against, sort)
         return
     shown, notes = (dataset, []) if superseded else current_points(dataset)
     if sort and not combine_bases:
@@ -111,6 +123,25 @@ def show(
         notes = [f"{note} `shotmill show --superseded` lists every point." for note in notes]
     print_table(console, table)
     _print_lines([*failure_lines(shown), *estimator_lines(shown), *notes])
+
+
+def _show_comparison(dataset: "xr.Dataset", against: list[str], sort: list[str] | None) -> None:
+    from shotmill.analysis.comparison import compare_decoders
+    from shotmill.analysis.sorting import sort_points
+    from shotmill_flows.tables.layout import print_table
+    from shotmill_flows.tables.sweeps import comparison_line, comparison_table
+
+    names = set(dataset.decoder.values)  # A name may have "=" in it.
+    wanted = dict(
+        ("decoder", text) if text in names or "=" not in text else _label_and_value(text)
+        for text in against
+    )
+    if len(wanted) < len(against):
+        raise ShotmillError("--against takes one decoder, so it takes one value for each label")
+    compared, console = compare_decoders(dataset, wanted), output()
+    rows = sort_points(compared, sort) if sort else compared
+    print_table(console, comparison_table(rows, console.width, wanted))
+    _print_lines([comparison_line(compared), *compared.notes])
 
 
 @app.command()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -11,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shotmill.analysis.code_sizes import SIZE_LABELS
+from shotmill.analysis.comparison import RATIO_NAMES
 from shotmill.analysis.curves import curve_names
 from shotmill.analysis.estimates import is_estimated
 from shotmill.analysis.labels import (
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 
 _SMALLER = ["smaller_code", "smaller_distance"]
+_LEAST_P = 1e-15
 
 
 def results_table(
@@ -77,10 +80,35 @@ def results_table(
     if labels["settings"].isna().all() and not rated.unconverged.any():  # another program's CSV
         del numbers["unconverged"]
     table = make_table([*numbers], zip(*texts.values(), *numbers.values(), strict=True), [*texts])
-    for header in ("seconds", "unconverged", "interval"):
-        if width and width_of(table.columns) > width:
-            table.columns = [column for column in table.columns if column.header != header]
-    return table
+    return _narrowed(table, width, ("seconds", "unconverged", "interval"))
+
+
+def comparison_table(compared: xr.Dataset, width: int | None, picked_by: Iterable[str]) -> Table:
+    """The table of what `compare_decoders` returns, given the labels that picked the other one."""
+    labels = pd.DataFrame({name: each.values for name, each in compared.coords.items()})
+    texts = _point_names(labels.drop(columns="point"), slice(None), 0, picked_by)
+    ratios, lows, highs = (list(map(_ratio_text, compared[name].values)) for name in RATIO_NAMES)
+    numbers = {
+        "shots": _whole(compared.shared_shots.values),
+        "errors": _whole(compared.shared_errors.values),
+        "against": _whole(compared.against_errors.values),
+        "both": _whole(compared.both_errors.values),
+        "ratio": ratios,
+        f"{100 * compared.confidence:g}% interval": [
+            f"{low}–{high}" if ratio else ""
+            for ratio, low, high in zip(ratios, lows, highs, strict=True)
+        ],
+        "P": [f"{p:.2g}" if p >= _LEAST_P else f"< {_LEAST_P:g}" for p in compared.p_value.values],
+    }
+    table = make_table([*numbers], zip(*texts.values(), *numbers.values(), strict=True), [*texts])
+    return _narrowed(table, width, ("both",))
+
+
+def comparison_line(compared: xr.Dataset) -> str:
+    return (
+        f"The ratio is a decoder's errors over those of {compared.against}, on the same shots. "
+        "P is McNemar's exact test, two-sided."
+    )
 
 
 def endings_line(dataset: xr.Dataset) -> str:
@@ -153,7 +181,23 @@ def estimates_table(estimates: xr.Dataset) -> Table:
     return table
 
 
-def _point_names(labels: pd.DataFrame, rows: slice, within: Any) -> dict[str, list[str]]:
+def _narrowed(table: Table, width: int | None, spare: tuple[str, ...]) -> Table:
+    """Leave out the `spare` columns, in that order, until the table fits."""
+    for header in spare:
+        if width and width_of(table.columns) > width:
+            table.columns = [column for column in table.columns if column.header != header]
+    return table
+
+
+def _ratio_text(ratio: float) -> str:
+    if not np.isfinite(ratio):
+        return "" if np.isnan(ratio) else "∞"
+    return f"{ratio:,.0f}" if ratio >= 1000 or not ratio else f"{ratio:#.4g}"
+
+
+def _point_names(
+    labels: pd.DataFrame, rows: slice, within: Any, always: Iterable[str] = ()
+) -> dict[str, list[str]]:
     """Each point's problem and decoder, with the settings in which the decoders differ.
 
     Points that have the same of both, and of `within`, also get the other labels that differ.
@@ -163,7 +207,7 @@ def _point_names(labels: pd.DataFrame, rows: slice, within: Any) -> dict[str, li
     twins = group_numbers(names.assign(within=within))
     indexed = labels.drop(columns=BOOKKEEPING)
     differs = indexed.groupby(twins).transform("nunique", dropna=False) > 1
-    differs[differing_settings(indexed)] = True
+    differs[[*differing_settings(indexed), *set(always) - {*names, *BOOKKEEPING}]] = True
     shown = indexed[rows].astype(object).where(differs[rows])
     alike = pd.DataFrame({"twins": twins, "labels": group_numbers(indexed)}).duplicated(keep=False)
     shown["id"] = labels["id"].astype("str").str[:8].where(alike)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from shotmill.analysis.code_sizes import SIZE_LABELS, sizes_from_sources, with_shared_sizes
 from shotmill.analysis.estimates import DIMENSIONS, MEANINGS, estimate_variables
+from shotmill.analysis.failures import packed_variable
 from shotmill.analysis.labels import with_labels
 from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES
 from shotmill.analysis.saved import Runs, read_saved, saved_engine
@@ -36,6 +37,8 @@ _TAKEN_NAMES = {
     *(*MEANINGS, *DIMENSIONS, "estimated"),
     *("curve", "case", "smaller_code", "smaller_distance", *ESTIMATE_NAMES),
     *("min_confidence", "discarded_share", "kept_shots", "kept_errors"),
+    *(schema.PACKED_FAILURES.name, "shared_shots", "shared_errors", "against_errors"),
+    *("both_errors", "ratio_low", "ratio_high", "p_value"),
     *("indexers", "method", "tolerance", "drop"),  # the options of `.sel`
 }
 
@@ -72,7 +75,9 @@ def load(path: Source) -> xr.Dataset:
     counters = {name: contents.counts[:, column] for name, column in contents.counters.items()}
     folder = path.absolute() / MODELS
     files = [name and f"{folder}/{name}" for name in contents.labels["model_file"]]
-    return _assemble(contents.labels | {"model_file": files}, counters, contents.runs, {})
+    dataset = _assemble(contents.labels | {"model_file": files}, counters, contents.runs, {})
+    lists = (contents.failure_lists.get(identity, b"") for identity in contents.labels["id"])
+    return dataset.assign({schema.PACKED_FAILURES.name: packed_variable(lists)})
 
 
 def to_grid(dataset: xr.Dataset, *dimensions: str) -> xr.Dataset:

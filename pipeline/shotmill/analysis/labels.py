@@ -118,7 +118,11 @@ def fill_labels(dataset: xr.Dataset, **values: Any) -> xr.Dataset:
 
 def select(dataset: xr.Dataset, wanted: Iterable[tuple[str, str]]) -> xr.Dataset:
     """The points that have, for each label named, one of the values typed for it."""
-    labels = split_labels(dataset)[1]
+    return dataset.isel(point=matching_points(split_labels(dataset)[1], wanted))
+
+
+def matching_points(labels: pd.DataFrame, wanted: Iterable[tuple[str, str]]) -> NDArray[np.bool_]:
+    """Whether each row has, for each label named, one of the values typed for it. One must."""
     matches: dict[str, Any] = {}
     for name, text in wanted:
         check_labels(labels, [name])
@@ -130,7 +134,7 @@ def select(dataset: xr.Dataset, wanted: Iterable[tuple[str, str]]) -> xr.Dataset
         matches[name] = found | matches.get(name, False)
     if not (kept := pd.DataFrame(matches).all(axis=1)).any():
         raise ShotmillError(f"no point has all of those {' and '.join(matches)}. Ask for less.")
-    return dataset.isel(point=kept.to_numpy())
+    return np.asarray(kept)
 
 
 def check_labels(labels: pd.DataFrame, names: Iterable[str]) -> None:

@@ -1,6 +1,7 @@
 """Putting results together, without counting any shot twice."""
 
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from shotmill.analysis.code_sizes import with_shared_sizes
 from shotmill.analysis.dataset import load
 from shotmill.analysis.estimates import BLANKS, is_estimated, pool_estimates
+from shotmill.analysis.failures import unpacked
 from shotmill.analysis.labels import (
     BOOKKEEPING,
     first_rows,
@@ -28,7 +30,8 @@ from shotmill.store.superseding import slots
 
 _FAILED = schema.FAILED_SHOTS.name
 _ENDED_BY = schema.ENDED_BY.name
-_COUNTS = [*(variable.name for variable in schema.VARIABLES), "seconds", *BLANKS]
+_PACKED = schema.PACKED_FAILURES.name
+_COUNTS = [*(variable.name for variable in schema.VARIABLES), "seconds", _PACKED, *BLANKS]
 
 
 def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
@@ -55,7 +58,7 @@ def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
         parts.append(_counts(bare))
         tables.append(labels)
         runs += [run for run in dataset.attrs.get("runs", ()) if run not in runs]
-    fill = {**dict.fromkeys(_COUNTS, 0), _FAILED: -1, _ENDED_BY: "", **BLANKS}
+    fill = {**dict.fromkeys(_COUNTS, 0), _FAILED: -1, _ENDED_BY: "", _PACKED: "", **BLANKS}
     # An outer join needs an index, and the ladders may be of different lengths.
     parts = [p.assign_coords(level=p.level) if "level" in p.dims else p for p in parts]
     bare = xr.concat(
@@ -73,12 +76,25 @@ def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
     best_first = np.lexsort((-changed, labels["source"].isna(), -lengths.values))
     kept = best_first[first_rows(points[best_first])]
     merged = bare.isel(point=kept)
-    # Counts by confidence may cover only some of a point's shots, so the fullest copy is kept.
-    if CONFIDENCE_SHOTS.name in bare:
-        fullest_first = np.argsort(-bare[CONFIDENCE_SHOTS.name].values.sum(axis=1))
-        fullest = fullest_first[first_rows(points[fullest_first])]
-        merged.update(bare[[CONFIDENCE_SHOTS.name, CONFIDENCE_ERRORS.name]].isel(point=fullest))
+    # Some variables may cover only a part of a point's shots, so their fullest copy is kept.
+    for names, covered in _partial_variables(bare, is_copy=np.bincount(points)[points] > 1):
+        fullest_first = best_first[np.argsort(-covered[best_first], kind="stable")]
+        merged.update(bare[names].isel(point=fullest_first[first_rows(points[fullest_first])]))
     return with_labels(merged, with_shared_sizes(labels.iloc[kept])).assign_attrs(runs=Runs(runs))
+
+
+def _partial_variables(
+    bare: xr.Dataset, is_copy: NDArray[np.bool_]
+) -> Iterator[tuple[list[str], NDArray[Any]]]:
+    """Those variables, each with a measure of how much it covers in each copy of a point."""
+    if CONFIDENCE_SHOTS.name in bare:
+        names = [CONFIDENCE_SHOTS.name, CONFIDENCE_ERRORS.name]
+        yield names, bare[CONFIDENCE_SHOTS.name].values.sum(axis=1)
+    if _FAILED in bare:
+        yield [_FAILED], (bare[_FAILED].values >= 0).sum(axis=1)
+    if _PACKED in bare:
+        lists = map(unpacked, np.where(is_copy, bare[_PACKED].values, ""))
+        yield [_PACKED], np.array([each.stop - each.start for each in lists])
 
 
 def _superseded(labels: pd.DataFrame, origins: NDArray[Any], changed: NDArray[Any]) -> Any:
@@ -125,21 +141,13 @@ def pool_seeds(dataset: xr.Dataset) -> xr.Dataset:
         ([100, 100], [200])
     """
     bare, labels = split_labels(dataset)
-    same = labels.drop(
-        columns=["seed", *(set(BOOKKEEPING) - {"model", "settings", "point_version"})]
-    )
-    pools = group_numbers(same.assign(estimated=is_estimated(bare)))
-    # Two points with one seed, as from before and after a change of algorithm, share their shots.
-    repeated = pd.DataFrame({"pool": pools, "seed": labels["seed"]}).duplicated()
-    alone = repeated | labels["seed"].isna() | labels["model"].isna()
-    pools = pd.factorize(np.where(alone, -1 - labels.index, pools))[0]
-
+    pools = seed_pools(labels.assign(estimated=is_estimated(bare)))
     first, several = first_rows(pools), np.bincount(pools) > 1
     bare = _counts(bare)
     pooled = bare.isel(point=first).copy(deep=True)
     for name, counts in pooled.items():
-        if name == _FAILED:
-            counts.values[several] = -1
+        if name in (_FAILED, _PACKED):
+            counts.values[several] = -1 if name == _FAILED else ""
         elif name == _ENDED_BY:
             endings = bare[name].values
             counts.values[pools[endings != endings[first][pools]]] = ""
@@ -153,6 +161,18 @@ def pool_seeds(dataset: xr.Dataset) -> xr.Dataset:
         kept["seed"] = kept["seed"].astype(object).mask(several)
         kept["id"] = kept["id"].mask(several, labels["id"].groupby(pools).agg(_joint_id))
     return with_labels(pooled, kept)
+
+
+def seed_pools(labels: pd.DataFrame) -> NDArray[np.int64]:
+    """A number for each point, which those that differ only in their seed share."""
+    same = labels.drop(
+        columns=["seed", *(set(BOOKKEEPING) - {"model", "settings", "point_version"})]
+    )
+    pools = group_numbers(same)
+    # Two points with one seed, as from before and after a change of algorithm, share their shots.
+    repeated = pd.DataFrame({"pool": pools, "seed": labels["seed"]}).duplicated()
+    alone = repeated | labels["seed"].isna() | labels["model"].isna()
+    return np.asarray(pd.factorize(np.where(alone, -1 - labels.index, pools))[0])
 
 
 def _counts(bare: xr.Dataset) -> xr.Dataset:

@@ -18,7 +18,8 @@ def sort_points(dataset: xr.Dataset, keys: Sequence[str], per: Per | None = None
     A point with no errors has no rate, so its upper bound stands in for that.
     """
     rows = table(dataset, per=per).reset_index(drop=True)
-    rows["rate"] = rows["rate"].fillna(rows["rate_high"])
+    if "rate" in rows:
+        rows["rate"] = rows["rate"].fillna(rows["rate_high"])
     columns = {}
     for place, key in enumerate(keys):
         if (name := key.removeprefix("-")) not in rows:

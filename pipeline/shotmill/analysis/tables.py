@@ -6,7 +6,7 @@ import xarray as xr
 from shotmill.analysis.labels import BOOKKEEPING, split_labels
 from shotmill.analysis.rates import RATE_NAMES, Per, error_rates
 from shotmill.errors import ShotmillError
-from shotmill.store.schema import ENDED_BY, VARIABLES
+from shotmill.store.schema import ENDED_BY, PACKED_FAILURES, VARIABLES
 
 _LAST_LABELS = ["num_observables", "failed", "id"]
 _ROW_NUMBERS = ("point", "case", "curve")
@@ -47,7 +47,7 @@ def table(dataset: xr.Dataset, *, per: Per | None = None) -> pd.DataFrame:
 
 
 def _points(dataset: xr.Dataset) -> tuple[pd.DataFrame, pd.DataFrame]:
-    bare, labels = split_labels(dataset)
+    bare, labels = split_labels(dataset.drop_vars(PACKED_FAILURES.name, errors="ignore"))
     values = pd.DataFrame({name: each.values for name, each in bare.items() if each.ndim == 1})
     counts = [each.name for each in VARIABLES if each.name in values and each != ENDED_BY]
     # `.where` and a grid turn counts into floats.

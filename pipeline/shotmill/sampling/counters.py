@@ -24,6 +24,7 @@ ITERATION_BINS = np.concatenate(
     [np.arange(16), *(np.arange(4, 8) << n for n in range(2, MAX_ITERATIONS.bit_length() - 2))]
 )
 CONFIDENCE_STEP = 0.5  # The last bin holds only the highest confidence.
+FAILED_SHOTS_KEPT = 100_000  # of a point's errors, the first so many keep their indices
 
 
 class Outcomes(NamedTuple):

@@ -18,7 +18,7 @@ from shotmill.decoding.heralded import HeraldedRecipe, recipe_for
 from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Settings
 from shotmill.problems.model import Model
-from shotmill.sampling.counters import Outcomes
+from shotmill.sampling.counters import FAILED_SHOTS_KEPT, Outcomes
 from shotmill.sampling.rare.hits import Hits
 from shotmill.sampling.rare.ladder import SCALES, UNITS, Ladder
 from shotmill.sampling.rare.pilot import choose_ladder
@@ -26,7 +26,6 @@ from shotmill.sampling.rare.thinning import descend
 from shotmill.sampling.shots import FaultTables, ShotSource, shot_source, split_row
 from shotmill.sampling.tally import Counts, Tally
 
-FAILED_SHOTS_KEPT = 100
 _HELD_SHARE = 0.2  # of the workspace, for shots that wait for the later stages
 
 

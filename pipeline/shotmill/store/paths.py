@@ -22,12 +22,14 @@ from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
 
 METADATA_FILE = "zarr.json"
+FAILURE_LISTS = "extras/failures"
 
 _LONGEST_KEY = 1024  # as in S3
 _URL = re.compile(r"([A-Za-z][\w+.:-]+):/+")  # One slash is enough, since `Path` drops the second.
-# Metadata, chunks, the backup and saved models. Locks and drafts have names that begin with a dot.
+# Metadata, chunks and extras. Locks and drafts have names that begin with a dot.
 _OWN_FILE = re.compile(
-    r"([^./][^/]*/)*(zarr\.json|c(\.\d+)*|c(/\d+)+|extras/(backup|models/\w+\.json\.gz))"
+    r"([^./][^/]*/)*(zarr\.json|c(\.\d+)*|c(/\d+)+"
+    r"|extras/(backup|models/\w+\.json\.gz|failures/\w+))"
 )
 
 
@@ -159,13 +161,22 @@ def steady_copy(
     """Copy a store that may be being written. `read` leaves out the files that have gone.
 
     Under one root, each file holds a commit that is whole by itself. So the copy is made again
-    only if the root, or the list of files, has changed meanwhile.
+    only if the root, or the list of files, has changed meanwhile. Lists of failures appear all
+    through a run, so they do not count. They are read last, to cover all the shots of the counts.
     """
-    before = read([METADATA_FILE]), list_keys()
+
+    def look() -> tuple[tuple[dict[str, bytes], list[str]], list[str]]:
+        root, keys = read([METADATA_FILE]), list_keys()
+        lists = {key for key in keys if key.startswith(f"{FAILURE_LISTS}/")}
+        return (root, [key for key in keys if key not in lists]), sorted(lists)
+
+    before, _ = look()
     while True:
         files = read(before[1])
-        if before == (before := (read([METADATA_FILE]), list_keys())):
-            return files
+        after, lists = look()
+        if before == after:
+            return files | read(lists)
+        before = after
 
 
 def _absolute(path: str) -> str:

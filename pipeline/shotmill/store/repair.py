@@ -81,6 +81,7 @@ def repair(path: Source, out: FilePath) -> Repair:
     with atomic_folder(out) as draft, writing(draft) as store:
         store.runs = snapshot.root["attributes"]["runs"]
         store.save(labels, values[COUNTER].tolist(), values[COUNTS][sound], models.values())
+        store.save_failure_lists({key: snapshot.failure_lists.get(key, b"") for key in store.rows})
 
     names = zip(*(values[name][~sound] for name in ("problem", "decoder", "seed")), strict=True)
     return Repair(

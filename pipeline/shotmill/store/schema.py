@@ -86,8 +86,11 @@ LABELS = (
 # These are kept beside the counters, though no shot adds to them.
 MICROSECONDS = Variable("microseconds", "time spent on these shots, added up over the workers")
 FAILED_SHOTS = Variable("failed_shots", "the indices of the first errors, then −1", "failure")
+FIRST_FAILURES = 100  # the length of that dimension
 ENDED_BY = Variable("ended_by", "the limit that ended the point, if one has")
 # The store has a position in this.
 LIMITS = ("", "max_errors", "max_shots", "max_seconds", "relative_error")
 
 VARIABLES = (SHOTS, DISCARDS, MICROSECONDS, *COUNTERS, FAILED_SHOTS, ENDED_BY)
+# This one has files of its own in the store, which `failure_lists.py` describes.
+PACKED_FAILURES = Variable("packed_failures", "the indices of many more errors, packed as text")

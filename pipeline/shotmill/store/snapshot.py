@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from shotmill.sampling.saved_model import is_intact
 from shotmill.store import arrays
-from shotmill.store.paths import Readable
+from shotmill.store.paths import FAILURE_LISTS, Readable
 from shotmill.store.storage import (
     METADATA_FILE,
     DamagedStoreError,
@@ -21,6 +21,7 @@ from shotmill.store.storage import (
     read_checked,
     read_file,
     read_metadata,
+    read_with_crc,
 )
 
 # The arrays that are not labels.
@@ -53,6 +54,7 @@ class Snapshot:
 
     Attributes:
         values: Each array by name. The part that a damaged chunk held is blank.
+        failure_lists: The packed `FailureList` of each point that has a sound one, by its id.
         damage: The files that failed their checks.
         absent: The missing chunks of arrays that have no checksums, where empty ones were left out.
     """
@@ -60,6 +62,7 @@ class Snapshot:
     def __init__(self, path: Readable, root: Metadata) -> None:
         self.path, self.root = path, root
         self.values: dict[str, NDArray[Any]] = {}
+        self.failure_lists: dict[str, bytes] = {}
         self.damage: list[Damage] = []
         self.absent: list[Chunk] = []
         for name, array in arrays_of(root).items():
@@ -100,6 +103,11 @@ class Snapshot:
         for name in filter(None, np.unique(self.values["model_file"])):
             with self._noting():
                 read_model_file(self.path, name)
+        ids, folder = set(self.values["id"]), self.path / FAILURE_LISTS
+        for file in folder.iterdir() if folder.is_dir() else ():
+            if file.name in ids:
+                with self._noting():
+                    self.failure_lists[file.name] = read_with_crc(file)
 
     @contextmanager
     def _noting(self, array: str | None = None, rows: slice = slice(0)) -> Iterator[None]:

@@ -223,21 +223,31 @@ def compress(content: bytes) -> bytes:
     return packed + _crc(packed)
 
 
+def decompress(packed: bytes) -> bytes:
+    """Decode Zstandard, without a CRC at its end."""
+    return bytes(Zstd().decode(packed))
+
+
 def read_compressed(file: Readable, *, checked: bool = True) -> bytes:
     """Read a file that `compress` encoded. Without `checked`, it has no CRC at its end."""
     packed = read_checked(file) if checked else read_file(file)
     try:
-        return bytes(Zstd().decode(packed))
+        return decompress(packed)
     except (RuntimeError, ValueError, MemoryError):
         raise damaged(file, "is cut short or corrupt") from None
 
 
 def read_checked(file: Readable) -> bytes:
     """The bytes of a file before its CRC, which must match them."""
+    return read_with_crc(file)[:-4]
+
+
+def read_with_crc(file: Readable) -> bytes:
+    """All the bytes of a file, which must end with their CRC."""
     content = read_file(file)
     if len(content) <= 4 or _crc(content[:-4]) != content[-4:]:
         raise damaged(file, "does not match its checksum")
-    return content[:-4]
+    return content
 
 
 def read_file(file: Readable) -> bytes:

@@ -3,7 +3,8 @@
 Each file is replaced in one step, and is safe before any file that depends on it is begun. Every
 change takes effect through exactly one file:
 
-- All of a point's counters lie in one chunk of `counts`.
+- All of a point's counters lie in one chunk of `counts`. Its list of failures is written first,
+  and is read only as far as its shots go.
 - Readers take every array's shape from the consolidated metadata in the root. New points and
   counters are written beyond those shapes, out of sight, and then the root is replaced.
 - When the counters outgrow a chunk, or points are dropped, new chunks are written under other
@@ -30,7 +31,7 @@ from shotmill.formats.text_files import FilePath
 from shotmill.sampling.saved_model import file_name
 from shotmill.store import arrays, migration, storage
 from shotmill.store.locations import Source, locate, open_store
-from shotmill.store.paths import CopiedPath, Readable
+from shotmill.store.paths import FAILURE_LISTS, CopiedPath, Readable
 from shotmill.store.schema import LABELS, STUDY_KEY
 from shotmill.store.snapshot import (
     BACKUP,
@@ -72,6 +73,7 @@ class Contents:
         rows: Each point's position, by its id.
         counters: Each counter's column in `counts`, by its name.
         counts: int64, (points, counters).
+        failure_lists: The packed `FailureList` of each point that has one, by its id.
         runs: The spec, versions and devices of each run that wrote to the store.
     """
 
@@ -80,6 +82,7 @@ class Contents:
         self.labels: dict[str, list[Any]] = {label.name: [] for label in LABELS}
         self.counters: dict[str, int] = {}
         self.counts = np.zeros((0, 0), np.int64)
+        self.failure_lists: dict[str, bytes] = {}
         self.runs: list[dict[str, Any]] = []
         self._arrays: dict[str, Metadata] = {}  # as the root on the disk lists them
         if not storage.is_vacant(self.path):
@@ -125,6 +128,7 @@ class Contents:
         values = dict(snapshot.values)
         self.counts, self.counters = values.pop(COUNTS), _positions(values.pop(COUNTER))
         self.labels = {name: column.tolist() for name, column in values.items()}
+        self.failure_lists = snapshot.failure_lists
         self.runs = snapshot.root["attributes"]["runs"]
         self._arrays = storage.arrays_of(snapshot.root)
 
@@ -162,8 +166,14 @@ class Store(Contents):
                 chunks.add(row // _POINTS_PER_CHUNK)
         self._write_chunks(COUNTS, self.counts, [(chunk, 0) for chunk in chunks])
 
+    def save_failure_lists(self, lists: Mapping[str, bytes]) -> None:
+        """Replace the packed lists of some points, by id, before their counts are committed."""
+        new = {key: each for key, each in lists.items() if each != self.failure_lists.get(key, b"")}
+        self._location.write((f"{FAILURE_LISTS}/{key}", content) for key, content in new.items())
+        self.failure_lists |= new
+
     def drop(self, identities: Collection[str]) -> None:
-        """Remove these points, and the saved models that no other point has."""
+        """Remove these points, their lists of failures, and the models that no other point has."""
         kept = [identity not in identities for identity in self.rows]
         if all(kept):
             return
@@ -175,6 +185,7 @@ class Store(Contents):
         self.save(labels, list(self.counters), self.counts[kept])
         models = {f"{MODELS}/{name}" for name in labels["model_file"]}
         self._delete_unused((f"{MODELS}/",), models)
+        self._remove_unused_lists()
 
     def mark_failed(self, identity: str, cause: str) -> None:
         row, causes = self.rows[identity], self.labels["failed"]
@@ -261,6 +272,11 @@ class Store(Contents):
         }
         self._delete_unused(tuple(f"{name}/c" for name in self._arrays), listed)
 
+    def _remove_unused_lists(self) -> None:
+        self.failure_lists = {k: v for k, v in self.failure_lists.items() if k in self.rows}
+        used = {f"{FAILURE_LISTS}/{identity}" for identity in self.failure_lists}
+        self._delete_unused((f"{FAILURE_LISTS}/",), used)
+
     def _delete_unused(self, prefixes: tuple[str, ...], used: set[str]) -> None:
         keys = self._location.list_keys()
         self._location.delete(key for key in keys if key.startswith(prefixes) and key not in used)
@@ -273,6 +289,7 @@ class Store(Contents):
         """Clear up after a killed writer, and bring an older store up to date."""
         self._location.remove_drafts(list(self._arrays))
         self.save(self.labels, list(self.counters), self.counts)
+        self._remove_unused_lists()
 
 
 @contextmanager

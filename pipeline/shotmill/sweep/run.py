@@ -155,6 +155,10 @@ class Run:
             self._sizers[identity].observe(answer)
             if totals.add(answer):
                 changed.add(identity)
+        lists = self._store.failure_lists
+        self._store.save_failure_lists(
+            {key: self._totals[key].failure_list(lists.get(key, b"")) for key in changed}
+        )
         self._store.commit({identity: self._totals[identity].counts() for identity in changed})
         for identity in changed:
             if self._totals[identity].finished:

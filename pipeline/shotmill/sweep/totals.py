@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from shotmill.decoding.settings import Settings
 from shotmill.sampling.blocks import round_up
 from shotmill.sampling.counters import COUNTERS, DISCARDS, ERRORS, SHOTS
-from shotmill.sampling.experiment import FAILED_SHOTS_KEPT, Batch
+from shotmill.sampling.experiment import Batch
 from shotmill.sampling.tally import Counts
-from shotmill.store.schema import ENDED_BY, FAILED_SHOTS, LIMITS, MICROSECONDS
+from shotmill.store.failure_lists import FailureList
+from shotmill.store.schema import ENDED_BY, FAILED_SHOTS, FIRST_FAILURES, LIMITS, MICROSECONDS
 from shotmill.sweep.spec import Stop
 
-_FAILURES = [FAILED_SHOTS.column(index) for index in range(FAILED_SHOTS_KEPT)]
+_FAILURES = [FAILED_SHOTS.column(index) for index in range(FIRST_FAILURES)]
 
 
 @lru_cache(maxsize=1024)
@@ -45,6 +46,9 @@ class PointTotals:
         }
         self._failed_shots = [stored[name] for name in _FAILURES[: self.errors]]
         self._early: dict[int, Batch] = {}  # waiting for the shots before them
+        # The errors since `failure_list` was last called, and the shots and errors before them.
+        self._unlisted: list[NDArray[np.int64]] = []
+        self._listed = int(self._totals[SHOTS.name][0]), self.errors
 
     @property
     def shots(self) -> int:
@@ -105,6 +109,22 @@ class PointTotals:
             counts.update(zip(columns, self._totals[name].tolist(), strict=True))
         return counts | {MICROSECONDS.name: round(self.seconds * 1e6)} | self.ending()
 
+    def failure_list(self, stored: bytes) -> bytes:
+        """The point's packed list: the `stored` one, and the errors since this was last called.
+
+        It is empty while the counters have room for every error.
+        """
+        (shots, errors), unlisted = self._listed, self._unlisted
+        self._listed, self._unlisted = (self.shots, self.errors), []
+        if self.errors <= FIRST_FAILURES or not unlisted:
+            return stored
+        earlier = FailureList.of_first(np.array(self._failed_shots[:errors], int), errors, shots)
+        if stored and errors > FIRST_FAILURES:
+            earlier = FailureList.unpack(stored).within(0, shots)
+        if earlier.is_full:
+            return stored
+        return earlier.followed_by(FailureList(shots, self.shots, np.concatenate(unlisted))).pack()
+
     def ending(self) -> dict[str, int]:
         """The one of those columns that new limits can change, with no new shot."""
         return {ENDED_BY.name: LIMITS.index(self.ended_by)}
@@ -123,5 +143,5 @@ class PointTotals:
         return self.errors + np.cumsum(counts[ERRORS.name])
 
     def _keep_failures(self, failures: NDArray[np.int64]) -> None:
-        self._failed_shots += [int(i) for i in failures if i < self.shots]
-        del self._failed_shots[FAILED_SHOTS_KEPT:]
+        self._unlisted.append(counted := failures[failures < self.shots])
+        self._failed_shots += counted[: FIRST_FAILURES - len(self._failed_shots)].tolist()
