@@ -28,6 +28,7 @@ from .decoding.decoder import DecodeResult as DecodeResult
 from .decoding.default import default_decoder as default_decoder
 from .decoding.settings import Auto as Auto
 from .decoding.settings import Cascade as Cascade
+from .decoding.settings import Custom as Custom
 from .decoding.settings import Ensemble as Ensemble
 from .decoding.settings import Lookup as Lookup
 from .decoding.settings import Matching as Matching

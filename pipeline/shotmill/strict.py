@@ -19,13 +19,13 @@ Count = Annotated[int, BeforeValidator(_refuse_bool)]
 T = TypeVar("T")
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return [os.fspath(value)]
     return value if hasattr(value, "__len__") and not isinstance(value, str | dict) else [value]
 
 
-OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
+OneOrMore = Annotated[tuple[T, ...], BeforeValidator(listed), Field(min_length=1)]
 
 
 _ALIASES = {"d": "distance", "r": "rounds", "l": "ell", "ℓ": "ell"}  # too short for fuzzy matching

@@ -471,10 +471,18 @@ def test_stores_stay_inside_and_out_of_each_other(folders, tmp_path, name):
         folders.store(name.format(tmp_path))
 
 
-@pytest.mark.parametrize("depth", range(3))
-def test_a_served_run_names_no_code(depth, folders):
-    stage = {"kind": "sinter", "decoder": "x", "module_function": "this:s"}
+@pytest.mark.parametrize("depth", range(4))
+@pytest.mark.parametrize(
+    "stage",
+    [
+        {"kind": "sinter", "decoder": "x", "module_function": "this:s"},
+        {"kind": "sinter", "decoder": "pymatching", "options": {"a": 1}},
+        {"kind": "custom", "decoder": "x", "file": "absent.py"},
+    ],
+)
+def test_a_served_run_names_no_code(depth, stage, folders):
     cascade = {"kind": "cascade", "stages": [{"kind": "min_sum"}, stage]}
-    decoder = [stage, cascade, {"kind": "parts", "decoders": [cascade]}][depth]
+    window = {"kind": "window", "width": 2, "step": 1, "decoder": cascade}
+    decoder = [stage, cascade, {"kind": "parts", "decoders": [cascade]}, window][depth]
     with pytest.raises(ShotmillError, match="names code to import"):
         folders.sweep(small_sweep({"max_shots": 1}, decoders=[decoder]))

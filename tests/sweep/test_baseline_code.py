@@ -5,7 +5,7 @@ from importlib.metadata import version
 import pytest
 
 from shotmill import Sinter, collect
-from shotmill.decoding.stages.baseline_code import find_code
+from shotmill.decoding.stages.baseline import find_code
 from shotmill.store.sweeps import Contents
 from shotmill.sweep.plan import Plan
 from support import small_sweep

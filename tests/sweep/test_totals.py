@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shotmill import MinSum, Stop
+from shotmill import Cascade, MinSum, Sinter, Stop
 from shotmill.cluster.worker import SharedClock
 from shotmill.sampling.blocks import block_edges, round_up
 from shotmill.sampling.counters import ITERATION_HISTOGRAM
@@ -85,6 +85,36 @@ def test_batches_come_to_a_steady_length_whatever_a_shot_costs(cost):
         lengths.append(done.seconds)
     assert 0.2 < np.median(lengths) < 1
     assert 20 <= book.seconds < 20.5
+
+
+def run_baseline(backend, cost, workers=1, **limits):
+    """Each worker holds three batches. Returns the totals, and the seconds of each batch sent."""
+    cascade = Cascade(stages=[MinSum(), Sinter(decoder="slow")])
+    book = PointTotals(Stop(**limits), cascade, 1, {})
+    sizer, out, sent = BatchSizer(book, backend), [], []
+    while not book.finished:
+        while len(out) < 3 * workers and (shots := sizer.take(workers)):
+            out.append(batch(*shots, cost=cost))
+            sent.append(out[-1].seconds)
+        sizer.observe(out[0])
+        book.add(out.pop(0))
+    return book, sent
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+@pytest.mark.parametrize("workers", [1, 4])
+@pytest.mark.parametrize("cost", [1e-6, 0.025, 1.5])
+def test_a_baseline_of_any_speed_keeps_to_max_seconds(backend, workers, cost):
+    _, sent = run_baseline(backend, cost, workers, max_seconds=8)
+    assert 8 <= sum(sent) + 1e-9 < 8.01 + cost
+    assert len(sent) < 150
+
+
+@pytest.mark.parametrize("cost", [1e-6, 1e-3, 1.5])
+def test_a_baseline_ends_with_the_block_that_reaches_max_errors(cost):
+    book, sent = run_baseline("cpu", cost, max_errors=100)
+    assert book.shots == round_up(99 * 97 + 1)
+    assert len(sent) < 50 + 4 * book.seconds
 
 
 def test_a_gpus_batches_outgrow_a_large_fixed_cost():

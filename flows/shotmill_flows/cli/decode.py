@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from shotmill.decoding.decoder import Decoder
 from shotmill.decoding.settings import Auto, Settings, Tagged
+from shotmill.decoding.stages.custom_files import with_files_in
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.atomic import atomic_file
 from shotmill.formats.shot_files import Format, ShotFormat, Shots
@@ -43,7 +44,7 @@ def parse_decoder(text: str) -> Settings | Auto:
             settings: Settings | Auto = TypeAdapter(Tagged[Settings | Auto]).validate_python(data)
         except ValidationError as error:
             raise ShotmillError(explain(error, data)) from None
-    return settings
+        return with_files_in(Path(text).parent if text.endswith(".toml") else Path(), settings)
 
 
 def check_target(target: Path | None, source: Path | None, *others: Path | None) -> None:

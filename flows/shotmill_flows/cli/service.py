@@ -117,7 +117,10 @@ def certs(folder: Annotated[Path, typer.Argument(parser=local_path)]) -> None:
 
 @app.command()
 def example(
-    name: Annotated[Literal["nightly", "quickstart", "gross", "bicycle"], typer.Argument()],
+    name: Annotated[
+        Literal["nightly", "quickstart", "gross", "bicycle", "own", "lsd", "tesseract"],
+        typer.Argument(),
+    ],
     folder: Annotated[Path, typer.Argument(parser=local_path)] = Path(),
 ) -> None:
     """Copy a packaged example into a folder, to edit it: the nightly job, or a sweep."""
@@ -125,7 +128,7 @@ def example(
 
     source = Path(str(files("shotmill") / "examples"))
     source, pattern = (source / "lab", "**/*") if name == "nightly" else (source, name)
-    copies = {folder / f.relative_to(source): f for f in sorted(source.glob(f"{pattern}.toml"))}
+    copies = {folder / f.relative_to(source): f for f in sorted(source.glob(f"{pattern}.*"))}
     if taken := [copy for copy in copies if os.path.lexists(copy)]:
         raise ShotmillError(f"{taken[0]} exists already. Give another folder.")
     for copy, original in copies.items():

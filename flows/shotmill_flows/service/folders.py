@@ -4,8 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from shotmill.decoding.nesting import stages_of
-from shotmill.decoding.settings import Auto, Sinter
+from shotmill.decoding.description import names_code
 from shotmill.errors import ShotmillError, located
 from shotmill.sweep.spec import Sweep
 
@@ -23,11 +22,10 @@ class Folders:
     def sweep(self, sweep: Sweep) -> Sweep:
         """Find the sweep's files. A sweep that reaches outside, or names code, is refused."""
         for index, decoder in enumerate(sweep.decoders):
-            stages = () if isinstance(decoder, Auto) else stages_of(decoder)
-            if any(isinstance(stage, Sinter) and stage.module_function for stage in stages):
+            if names_code(decoder):
                 raise ShotmillError(
-                    f"decoders[{index}]: module_function names code to import, which a served run "
-                    "may not do. Use `shotmill run` for that."
+                    f"decoders[{index}]: it names code to import, or gives such code options, "
+                    "which a served run may not do. Use `shotmill run` for that."
                 )
         # The first check keeps a pattern from revealing what lies outside. The second catches the
         # links that a pattern matches.

@@ -12,9 +12,9 @@ from shotmill.analysis.code_sizes import SIZE_LABELS
 from shotmill.analysis.estimates import is_estimated
 from shotmill.analysis.labels import (
     BOOKKEEPING,
-    DECODER_LABELS,
     count_of,
     current_points,
+    decoder_label_names,
     describe,
     first_rows,
     group_numbers,
@@ -164,7 +164,8 @@ def _dependent_labels(labels: pd.DataFrame, x: str) -> list[str]:
     ]
     # A decoder's settings in full change with any one of them, and its name may.
     is_named_for_x = (labels.groupby("decoder", dropna=False)[x].nunique() == 1).all()
-    of_decoder = ["settings", *["decoder"] * int(is_named_for_x)] if x in DECODER_LABELS else []
+    of_decoder = ["settings", *["decoder"] * int(is_named_for_x)]
+    of_decoder = of_decoder if x in decoder_label_names(labels) else []
     return [*of_decoder, *of_code] + [
         name
         for name in candidates

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from shotmill.analysis.code_sizes import SIZE_LABELS, sizes_from_sources, with_shared_sizes
 from shotmill.analysis.estimates import DIMENSIONS, MEANINGS, estimate_variables
 from shotmill.analysis.failures import packed_variable
-from shotmill.analysis.labels import with_labels
+from shotmill.analysis.labels import OPTION_PREFIX, with_labels
 from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES
 from shotmill.analysis.saved import Runs, read_saved, saved_engine
 from shotmill.errors import ShotmillError
@@ -164,7 +164,7 @@ def _labelled(
     columns = {label.name: _column(label, stored[label.name]) for label in schema.LABELS}
     columns["superseded"] = np.array([flag == 1 for flag in stored["superseded"]], np.bool_)
     columns["estimator"] = np.array([each or "direct" for each in stored["estimator"]], object)
-    columns |= _metadata_labels(stored["metadata"])
+    columns |= _option_labels(stored["options"]) | _metadata_labels(stored["metadata"])
     sizes = sizes_from_sources(stored).dropna(axis=1, how="all")
     for name, values in (*others.items(), *sizes.items()):
         known = pd.Series(columns.get(name, values))
@@ -213,15 +213,23 @@ def _number_or_text(text: str) -> float | str:
 
 def _metadata_labels(metadata: Sequence[str | None]) -> dict[str, NDArray[Any]]:
     """A label for each key of the points' JSON. A key that is taken gets "metadata_" in front."""
-    parsed = {text: dict(_flattened(json.loads(text or "{}"))) for text in dict.fromkeys(metadata)}
-    table = pd.DataFrame([parsed[text] for text in metadata])
-    columns: dict[str, NDArray[Any]] = {}
+    table, columns = _json_table(metadata), {}
     for key, values in table.items():
-        name = str(key)
+        name = f"metadata_{key}" if str(key).startswith(OPTION_PREFIX) else str(key)
         while name in _TAKEN_NAMES or name in columns or (name != key and name in table):
             name = f"metadata_{name}"
         columns[name] = values.to_numpy()
     return columns
+
+
+def _option_labels(options: Sequence[str | None]) -> dict[str, NDArray[Any]]:
+    table = _json_table(options).add_prefix(OPTION_PREFIX)
+    return {str(name): values.to_numpy() for name, values in table.items()}
+
+
+def _json_table(texts: Sequence[str | None]) -> pd.DataFrame:
+    parsed = {text: dict(_flattened(json.loads(text or "{}"))) for text in dict.fromkeys(texts)}
+    return pd.DataFrame([parsed[text] for text in texts])
 
 
 def _flattened(metadata: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

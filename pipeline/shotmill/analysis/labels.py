@@ -15,6 +15,7 @@ from shotmill.store.schema import LABELS
 _NAMES = [label.name for label in LABELS]
 _TEXTS = [label.name for label in LABELS if label.dtype is str]
 BOOKKEEPING = [label.name for label in LABELS if not label.indexed]
+OPTION_PREFIX = "option_"  # of the label that each option of an external decoder has
 DECODER_LABELS = [name for name in _NAMES[_NAMES.index("decoder") :] if name not in BOOKKEEPING]
 
 SHORT_NAMES = {"distance": "d", "rounds": "r"}  # as sinter's users know them
@@ -145,7 +146,16 @@ def check_labels(labels: pd.DataFrame, names: Iterable[str]) -> None:
 
 def other_labels(labels: pd.DataFrame) -> list[str]:
     """The labels that came from file names, a CSV's metadata or the user."""
-    return [name for name in labels.columns if name not in _NAMES]
+    return [name for name in labels.columns if name not in (*_NAMES, *option_labels(labels))]
+
+
+def option_labels(labels: pd.DataFrame) -> list[str]:
+    return [name for name in labels.columns if name.startswith(OPTION_PREFIX)]
+
+
+def decoder_label_names(labels: pd.DataFrame) -> list[str]:
+    """The labels that describe a decoder, with those of its options."""
+    return [*DECODER_LABELS, *option_labels(labels)]
 
 
 def group_numbers(labels: pd.DataFrame) -> NDArray[np.int64]:
@@ -181,7 +191,7 @@ def differing_settings(labels: pd.DataFrame) -> list[str]:
     Tables and legends show these even where names differ, or one decoder would seem to beat another
     that was only set up otherwise. To have no OSD is a value too.
     """
-    settings = [name for name in DECODER_LABELS if name in labels and name not in _DECODER_NAMES]
+    settings = [n for n in decoder_label_names(labels) if n in labels and n not in _DECODER_NAMES]
     return [name for name in settings if labels[name].nunique(dropna=name != "osd_order") > 1]
 
 

@@ -14,6 +14,7 @@ from shotmill.analysis.estimates import is_estimated
 from shotmill.bit_matrices import parity
 from shotmill.decoding import bits
 from shotmill.decoding.cpu.backend import CpuBackend
+from shotmill.decoding.description import names_code
 from shotmill.decoding.settings import Settings, settings_from_json
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
@@ -65,8 +66,12 @@ class Replay:
     def discarded(self) -> NDArray[np.bool_]:
         return np.asarray(self.events[:, self.model.postselected].any(axis=1))
 
-    def explain(self) -> list[Failure]:
+    def explain(self, settings: Settings | None = None) -> list[Failure]:
         """For each shot, its faults with their gates, and whether the code or the decoder failed.
+
+        Args:
+            settings: The decoder, by default the point's. One that names code must be given here,
+                since a store may come from anyone.
 
         Example:
             >>> import numpy as np, shotmill
@@ -79,7 +84,12 @@ class Replay:
         """
         if self.faults is None:
             raise ShotmillError("Stim drew these shots, so their faults are not known")
-        return explain_failures(self.model, self.settings, self.faults)
+        if settings is None and names_code(self.settings):
+            raise ShotmillError(
+                "this point's decoder names code, which is never run on a store's word. If you "
+                "trust its settings, pass them, as in failures.explain(failures.settings)."
+            )
+        return explain_failures(self.model, settings or self.settings, self.faults)
 
 
 def replay(

@@ -12,7 +12,7 @@ import xarray as xr
 
 from shotmill.analysis.code_sizes import SIZE_LABELS
 from shotmill.analysis.estimates import SUMMARY, is_estimated
-from shotmill.analysis.labels import BOOKKEEPING, SHORT_NAMES, split_labels
+from shotmill.analysis.labels import BOOKKEEPING, SHORT_NAMES, option_labels, split_labels
 from shotmill.errors import printable
 from shotmill.formats.sinter_csv import OWN_KEY, format_rows, is_own_row, read_rows
 from shotmill.formats.text_files import FilePath
@@ -39,7 +39,8 @@ def csv_lines(dataset: xr.Dataset) -> Iterator[str]:
 def sinter_rows(dataset: xr.Dataset) -> Iterator[sinter.TaskStats]:
     """A row for each point. A point's id is its `strong_id`."""
     bare, labels = split_labels(dataset)
-    points = labels.filter([*_LABELS, *SIZE_LABELS]).convert_dtypes().to_dict("records")
+    names = [*_LABELS, *SIZE_LABELS, *option_labels(labels)]
+    points = labels.filter(names).convert_dtypes().to_dict("records")
     totals = bare[[*_COUNTS, *_CUSTOM_COUNTS]].to_dataframe().astype(int).to_dict("records")
     extras: list[Values] = [{_ENDED_BY: each} if each else {} for each in bare[_ENDED_BY].values]
     for row in np.flatnonzero(is_estimated(bare)):  # Its shots and errors stay at 0.

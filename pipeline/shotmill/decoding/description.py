@@ -1,13 +1,17 @@
 """A decoder's labels, identity and likely cost. Stores use it, so it imports no stage."""
 
+import json
 import math
 from importlib.metadata import version
+from pathlib import PurePath
 from typing import Any, cast
 
-from shotmill.decoding.nesting import bp_of, stages_of, steps_of, windows_of
+from shotmill.decoding.nesting import bp_of, stages_of, steps_of, windows_of, with_each
 from shotmill.decoding.settings import (
     Auto,
+    Custom,
     Ensemble,
+    External,
     Matching,
     Pairing,
     Relay,
@@ -24,7 +28,7 @@ _HARD_ITERATIONS = 100  # of a run of BP. Few shots take more, unless p is past 
 
 def hard_shot_work(settings: Settings, model: Model) -> float:
     """The edge updates of a hard shot. It is infinite if that cannot be told."""
-    if any(isinstance(stage, Matching | Sinter) for stage in stages_of(settings)):
+    if any(isinstance(stage, Matching | External) for stage in stages_of(settings)):
         return math.inf
     iterations = sum(
         min(bp.most_iterations, _HARD_ITERATIONS if bp.early_exit else math.inf)
@@ -80,12 +84,50 @@ def decoder_labels(settings: Settings, auto: Auto | None = None) -> dict[str, An
         shared.pop("osd_ranking", None)
     if len(windows := windows_of(settings)) == 1:
         shared |= {f"window_{name}": getattr(windows[0], name) for name in _WINDOW_LABELS}
-    name = settings.name or (settings.decoder if isinstance(settings, Sinter) else settings.kind)
-    return {**shared, "kind": settings.kind, "decoder": name}
+    name = settings.name or (settings.decoder if isinstance(settings, External) else settings.kind)
+    return {**shared, "kind": settings.kind, "decoder": name, "options": _options_label(settings)}
+
+
+def settings_label(settings: Settings) -> str:
+    """The settings as JSON. A user's file has no folder, since its decoder is the same in any."""
+
+    def without_folder(stage: Custom) -> Custom:
+        return stage.model_copy(update={"file": PurePath(stage.file).name})
+
+    return with_each(settings, Custom, without_folder).model_dump_json()
+
+
+def with_files_of(asked: Settings, stored: Settings) -> Settings:
+    """The same decoder as read from a label, with its files where they now are."""
+    stages = (stage for stage in stages_of(asked) if isinstance(stage, Custom))
+    return with_each(stored, Custom, lambda _: next(stages))
+
+
+def names_code(settings: Settings | Auto) -> bool:
+    """Whether decoding would run code, or pass it options, that the settings' author chose."""
+    return any(
+        isinstance(s, Custom) or (isinstance(s, Sinter) and bool(s.module_function or s.options))
+        for s in stages_of(settings)
+    )
+
+
+def _options_label(settings: Settings) -> str | None:
+    """The options of its external stages, but for any on which two of them disagree."""
+    tables = [stage.options for stage in stages_of(settings) if isinstance(stage, External)]
+    agreed = {
+        name: value
+        for table in tables
+        for name, value in table.items()
+        if all(other.get(name, value) == value for other in tables)
+    }
+    return json.dumps(agreed, sort_keys=True) if agreed else None
 
 
 def _stage_labels(stage: SimpleStage) -> dict[str, Any]:
     labels = stage.model_dump(exclude={"name", "decoder", "min_confidence"})
     if isinstance(stage, Ensemble):
         return _stage_labels(stage.decoder) | labels | {"detectors": None}
-    return labels | ({"sinter_decoder": stage.decoder} if isinstance(stage, Sinter) else {})
+    if isinstance(stage, Sinter):  # Stored baselines have no label for the default detectors.
+        detectors = None if stage.detectors == "all" else stage.detectors
+        return labels | {"sinter_decoder": stage.decoder, "detectors": detectors}
+    return labels

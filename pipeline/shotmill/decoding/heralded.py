@@ -18,6 +18,7 @@ from shotmill.decoding.default import for_model
 from shotmill.decoding.given_priors import for_shot_priors, takes_priors
 from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Auto, Settings
+from shotmill.decoding.stages.baseline import FindCode, find_code
 from shotmill.decoding.views import Views
 from shotmill.problems.heralds import NO_HERALD, Heralds, find_heralds
 from shotmill.problems.model import Model
@@ -36,10 +37,12 @@ def settings_for(model: Model, settings: Settings | Auto) -> Settings:
     return (for_model if decoded is model else for_shot_priors)(settings, decoded)
 
 
-def recipe_for(model: Model, settings: Settings) -> Recipe | HeraldedRecipe:
+def recipe_for(
+    model: Model, settings: Settings, find: FindCode = find_code
+) -> Recipe | HeraldedRecipe:
     """As `Recipe.of`, for a model that may have heralds."""
     decoded = decoded_model(model, settings)
-    recipe = Recipe.of(decoded, settings)
+    recipe = Recipe.of(decoded, settings, find)
     if decoded is model or not (heralds := find_heralds(model)):
         return recipe
     bare = Model(model.checks, model.observables, model.priors)

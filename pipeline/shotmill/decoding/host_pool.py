@@ -22,11 +22,11 @@ from typing import Any
 
 import cloudpickle
 import loky  # type: ignore[import-untyped]
-import numpy as np
 import psutil
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
+from shotmill.decoding.bits import joined
 from shotmill.errors import ShotmillError
 
 Rows = tuple[NDArray[Any], ...]  # Each array has a row a shot.
@@ -49,7 +49,8 @@ class HostDecoder:
     Args:
         build: Makes the function that decodes events. It is pickled for the other processes.
         name: What to call the decoder in an error.
-        cores: How many processes may decode at once. With 1, none is ever started.
+        cores: How many processes may decode at once. With 1, none is ever started, and the
+            arrays may be CuPy's.
     """
 
     def __init__(self, build: Callable[[], Decode], name: str, cores: int) -> None:
@@ -71,7 +72,7 @@ class HostDecoder:
             with self._lock:
                 found.append(self._counted(*_timed(self._decode, self._name, events[done:stop])))
             done = stop
-        return tuple(map(np.concatenate, zip(*found, strict=True)))
+        return tuple(map(joined, zip(*found, strict=True)))
 
     def _counted(self, answer: Rows, seconds: float) -> Rows:
         self._seconds += seconds

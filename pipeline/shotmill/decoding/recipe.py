@@ -18,6 +18,7 @@ from shotmill.decoding.settings import (
     MAX_ITERATIONS,
     Bp,
     Ensemble,
+    External,
     Lookup,
     Matching,
     Pairing,
@@ -25,13 +26,11 @@ from shotmill.decoding.settings import (
     Precision,
     Relay,
     Settings,
-    Sinter,
     StageSettings,
     Table,
     Window,
 )
-from shotmill.decoding.stages.baseline import BaselineRecipe
-from shotmill.decoding.stages.baseline_code import BaselineCode, find_code
+from shotmill.decoding.stages.baseline import BaselineRecipe, FindCode, find_code
 from shotmill.decoding.stages.ensemble import EnsembleStage
 from shotmill.decoding.stages.late_lookup import lookup_stage
 from shotmill.decoding.stages.matching import MatchingStage
@@ -45,7 +44,7 @@ from shotmill.decoding.windows import Windows
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
 
-# The class that runs each kind of stage. A sinter decoder also needs the model's DEM.
+# The class that runs each kind of stage. An external decoder also needs the model's DEM.
 _STAGES: dict[Any, Callable[[Any, Views, Backend, Extras], Stage]] = {
     Bp: Propagation,
     Ensemble: EnsembleStage,
@@ -63,7 +62,7 @@ class Recipe:
 
     settings: Settings
     views: Views
-    baselines: dict[Sinter, BaselineRecipe] = field(default_factory=dict)
+    baselines: dict[External, BaselineRecipe] = field(default_factory=dict)
     parts: tuple[tuple[PartKind, Recipe], ...] = ()
     windows: dict[Window, WindowRecipes] = field(default_factory=dict)
 
@@ -72,7 +71,7 @@ class Recipe:
         cls,
         model: Model,
         settings: Settings,
-        find: Callable[[Sinter], BaselineCode] = find_code,
+        find: FindCode = find_code,
         window: WindowFacts | None = None,
     ) -> Recipe:
         bare = model.without_source
@@ -90,9 +89,7 @@ class Recipe:
         if any(isinstance(stage, Bp) and stage.detectors != "all" for stage in stages_of(settings)):
             bare = model.without_source_in_same_bases
         views, steps = Views(bare, window), steps_of(settings)
-        baselines = {
-            s: BaselineRecipe.of(model, s, find(s)) for s in steps if isinstance(s, Sinter)
-        }
+        baselines = {s: BaselineRecipe.of(model, s, find) for s in steps if isinstance(s, External)}
         windows = {each: _window_recipes(views, each, find) for each in windows_of(settings)}
         return cls(settings, views, baselines, windows=windows)
 
@@ -101,7 +98,7 @@ class Recipe:
         return self.views.model
 
     def all_baselines(self) -> list[BaselineRecipe]:
-        """One for each sinter stage, in order, and for each kind of part or window that has it."""
+        """One for each external stage, in order, and for each kind of part or window with it."""
         own = [self.baselines[s] for s in steps_of(self.settings) if s in self.baselines]
         return own + [each for recipe in self.inner for each in recipe.all_baselines()]
 
@@ -135,7 +132,7 @@ class Recipe:
             own, rest = self.windows[settings], self._other_windows(settings, extras)
             stage = WindowStage(own, rest, self.views, backend, extras)
             return Step(stage, settings.min_confidence, windows=len(own.windows.places))
-        if isinstance(settings, Sinter):
+        if isinstance(settings, External):
             stage = self.baselines[settings].stage(self.views, backend, extras)
         else:
             kind = next(runner for kind, runner in _STAGES.items() if isinstance(settings, kind))
@@ -179,7 +176,7 @@ def _reads_back(settings: StageSettings) -> bool:
 def _window_recipes(
     views: Views,
     settings: Window,
-    find: Callable[[Sinter], BaselineCode],
+    find: FindCode,
     committed: tuple[View, ...] = (),
 ) -> WindowRecipes:
     windows = Windows.of(views, settings, committed)

@@ -1,11 +1,13 @@
 """What a decoder is asked to do. The same classes are the Python API, the TOML and the form."""
 
+import json
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import Field, TypeAdapter, field_validator, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
-from shotmill.strict import Count, Strict
+from shotmill.strict import Count, Strict, listed
 
 Precision = Literal["float16", "float32", "float64"]
 Detectors = Literal["all", "basis", "correlated"]
@@ -29,6 +31,10 @@ class Identity(NamedTuple):
 
 def _unless(neutral: object) -> Identity:
     return Identity(lambda value: value != neutral)
+
+
+def _path_text(value: Any) -> Any:
+    return str(value) if isinstance(value, PurePath) else value
 
 
 _NEVER = Identity(lambda _: False)
@@ -296,11 +302,41 @@ class Matching(_Stage):
     kind: Annotated[Literal["matching"], _KIND] = "matching"
 
 
-class Sinter(_Stage):
+class _External(_Stage):
+    """A decoder whose code is someone else's."""
+
+    detectors: Annotated[Literal["all", "basis"], _unless("all")] = Field(
+        default="all", description="Decode every detector, or those in the observables' basis."
+    )
+    options: Annotated[dict[str, Any], _unless({})] = Field(
+        default={}, description="The decoder's own settings, by name. A served run refuses them."
+    )
+
+    def __hash__(self) -> int:
+        return hash(json.dumps(self.model_dump(), sort_keys=True))
+
+    @field_validator("options")
+    @classmethod
+    def _plain_values(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """They are hashed and stored as JSON, so the decoder gets just what JSON keeps."""
+        plain = {}
+        for name, value in options.items():
+            try:
+                text = json.dumps(value, allow_nan=False, default=lambda array: array.tolist())
+            except (AttributeError, TypeError, ValueError):
+                raise ValueError(
+                    f"{name} is {value!r}, but must be text, a finite number, true or false, or a "
+                    "list or table of those"
+                ) from None
+            plain[name] = json.loads(text)
+        return plain
+
+
+class Sinter(_External):
     """One of sinter's decoders, on the host's cores. In a sweep it meets the same shots as ours.
 
     Example:
-        >>> Sinter(decoder="pymatching").module_function is None
+        >>> Sinter(decoder="pymatching", detectors="basis").module_function is None
         True
     """
 
@@ -308,9 +344,69 @@ class Sinter(_Stage):
     decoder: str = Field(description="sinter's name for it, such as pymatching; also the label.")
     module_function: str | None = Field(
         default=None,
-        description="For a decoder that is not built into sinter: a function, as module:name, "
-        "that returns decoders by name.",
+        description="For a decoder that is not built into sinter: a function or class, as "
+        "module:name, that takes the options, and returns the decoder or decoders by name.",
     )
+
+    @property
+    def title(self) -> str:
+        """What a message calls it."""
+        return f"sinter's decoder {self.decoder!r}"
+
+
+class Custom(_External):
+    """Your own decoder: a function or class in a Python file. A served run refuses it.
+
+    A function is called as `decoder(model, events, **options)`. A class is made once, as
+    `decoder(model, **options)`, and has a method `decode(events)`. The events are bool
+    (shots, detectors). Either returns the predicted flips as (shots, observables), or a dict with
+    `observables` or `corrections`, and any of `converged`, `confidence` and `discard`.
+
+    Example:
+        >>> import pathlib, shotmill
+        >>> source = "def copy(model, events, detector): return events[:, [detector]]"
+        >>> _ = pathlib.Path("mine.py").write_text(source)
+        >>> settings = Custom(file="mine.py", decoder="copy", options={"detector": 0})
+        >>> model = shotmill.Model.from_matrices([[1, 1, 0], [0, 1, 1]], 0.1, [[1, 0, 0]])
+        >>> shotmill.Decoder(model, settings).decode([[1, 0], [0, 1]]).observables.tolist()
+        [[True], [False]]
+    """
+
+    kind: Annotated[Literal["custom"], _KIND] = "custom"
+    # What these files hold is part of a point's identity, and where they lie is not.
+    file: Annotated[str, BeforeValidator(_path_text), _NEVER] = Field(
+        description="The .py file, relative to the spec."
+    )
+    data: Annotated[tuple[str, ...], BeforeValidator(listed), _NEVER] = Field(
+        default=(), description="Files that it reads, or patterns, relative to its own folder."
+    )
+    decoder: str = Field(description="The name of the function or class; also the label.")
+    on_device: Annotated[bool, _unless(False)] = Field(
+        default=False,
+        description="Whether it takes a GPU's events as CuPy. It then gets the argument xp, which "
+        "is cupy or numpy.",
+    )
+
+    @property
+    def title(self) -> str:
+        """What a message calls it."""
+        return f"the decoder {self.decoder!r} of {PurePath(self.file).name}"
+
+    @model_validator(mode="after")
+    def _can_travel(self) -> Self:
+        if (file := PurePath(self.file)).suffix != ".py" or "." in file.stem:
+            raise ValueError(
+                f"file is {self.file!r}, but its name must have one dot, and end in .py"
+            )
+        for path in map(PurePath, self.data):
+            if path.is_absolute() or ".." in path.parts:
+                raise ValueError(f"data names {str(path)!r}, which is not within the file's folder")
+        if self.on_device and "xp" in self.options:
+            raise ValueError("on_device sets the argument xp. Give the option another name.")
+        return self
+
+
+External = Sinter | Custom
 
 
 class Auto(_Decoder):
@@ -334,7 +430,7 @@ class FlatCascade(_Decoder):
     """A cascade with no window among its stages. It keeps the form's schema free of recursion."""
 
     kind: Annotated[Literal["cascade"], _KIND] = "cascade"
-    stages: tuple[Tagged[Bp | Ensemble | Table | Lookup | Matching | Sinter], ...] = _STAGES
+    stages: tuple[Tagged[Bp | Ensemble | Table | Lookup | Matching | External], ...] = _STAGES
 
     @property
     def most_iterations(self) -> int:
@@ -364,7 +460,7 @@ class Window(_Stage):
     width: Annotated[Count, Field(ge=1)] = Field(description="The layers that a window decodes.")
     step: Annotated[Count, Field(ge=1)] = Field(description="The layers that it commits.")
     parallel: bool = Field(False, description="Whether to decode the windows side by side.")
-    decoder: Tagged[Auto | Bp | Ensemble | Table | Lookup | Matching | Sinter | FlatCascade] = (
+    decoder: Tagged[Auto | Bp | Ensemble | Table | Lookup | Matching | External | FlatCascade] = (
         Field(default=Auto(), description="What decodes each window.")
     )
 
@@ -390,7 +486,7 @@ class Window(_Stage):
         return self
 
 
-SimpleStage = Bp | Ensemble | Table | Lookup | Pairing | Matching | Sinter
+SimpleStage = Bp | Ensemble | Table | Lookup | Pairing | Matching | External
 StageSettings = SimpleStage | Window
 
 

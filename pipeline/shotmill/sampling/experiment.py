@@ -17,6 +17,7 @@ from shotmill.decoding.chain import PartlyDecoded
 from shotmill.decoding.heralded import HeraldedRecipe, recipe_for
 from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.settings import Settings
+from shotmill.decoding.stages.baseline import FindCode, find_code
 from shotmill.problems.model import Model
 from shotmill.sampling.counters import FAILED_SHOTS_KEPT, Outcomes
 from shotmill.sampling.rare.hits import Hits
@@ -38,8 +39,8 @@ class Job:
     postselected: Sequence[int] = ()
 
     @classmethod
-    def of(cls, model: Model, settings: Settings, seed: int) -> Job:
-        recipe = recipe_for(model, settings)
+    def of(cls, model: Model, settings: Settings, seed: int, find: FindCode = find_code) -> Job:
+        recipe = recipe_for(model, settings, find)
         return cls(shot_source(model, seed), recipe, model.postselected.tolist())
 
 

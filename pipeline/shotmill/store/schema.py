@@ -75,6 +75,7 @@ LABELS = (
     Label("source", "text", "the problem, as JSON", False),
     Label("num_observables", "integer", "how many observables the model has", False),
     Label("metadata", "text", "the problem's other labels, as a JSON object", False),
+    Label("options", "text", "an external decoder's options, as a JSON object", False),
     Label("point_version", "text", "a hash like id, but without the seed and the precision", False),
     Label("last_changed", "text", "when a run last asked for the point or superseded it", False),
     Label("model_file", "text", "the store's copy of the point's circuit or model", False),

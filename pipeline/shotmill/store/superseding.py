@@ -22,7 +22,7 @@ Columns = Mapping[str, Sequence[Any]]  # each label's values, a point each
 
 _OUTSIDE_SLOT = ("seed", "precision", "superseded")
 _INDEXED = [label.name for label in LABELS if label.indexed and label.name not in _OUTSIDE_SLOT]
-SLOT_LABELS = (*_INDEXED, "metadata")
+SLOT_LABELS = (*_INDEXED, "metadata", "options")
 PROBLEM_LABELS = (*_INDEXED[: _INDEXED.index("decoder")], "metadata")
 
 

@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
+from shotmill.decoding.nesting import stages_of
 from shotmill.decoding.precision import BackendName
+from shotmill.decoding.settings import External
 from shotmill.sampling.blocks import block_size, round_up
 from shotmill.sampling.counters import ITERATION_BINS, ITERATION_HISTOGRAM, ITERATIONS
 from shotmill.sampling.experiment import Batch
@@ -39,6 +41,9 @@ _MOST_FIXED_SECONDS = 8.0
 _LEAST_ROOT_SHOTS: dict[BackendName, int] = {"cpu": 1 << 15, "gpu": 1 << 21}
 _LONGEST_DESCENT_SECONDS = 20
 _UPDATES_PER_SECOND: dict[BackendName, float] = {"cpu": 5e8, "gpu": 1e11}  # roughly
+# Someone else's decoder may take any time over a shot, so its batches grow from a single one. A
+# GPU's worker spreads them over the host's cores, which all wait for the hardest shot.
+_EXTERNAL_SECONDS: dict[BackendName, float] = {"cpu": _USUAL_SECONDS, "gpu": 2.0}
 
 
 class BatchSizer:
@@ -47,7 +52,8 @@ class BatchSizer:
         brief = _USUAL_SECONDS * _UPDATES_PER_SECOND[backend] / work
         self._first = min(brief, _MOST_FIRST_SHOTS)
         self._totals, self._backend = totals, backend
-        self._issued, self._least = totals.shots, 2 * _WIDTH[backend]
+        self._is_external = any(isinstance(s, External) for s in stages_of(totals.settings))
+        self._issued, self._least = totals.shots, 1 if self._is_external else 2 * _WIDTH[backend]
         self._batches_out = 0
         self._seen, self._quickest = 0, _MOST_FIXED_SECONDS
         self._shots = self._seconds = self._iterations = self._hardest = 0.0  # of recent batches
@@ -65,6 +71,8 @@ class BatchSizer:
             self._hardest = max(_DECAY * self._hardest, ITERATION_BINS[bins.max(initial=0)])
         else:
             timely = _LONGEST_DESCENT_SECONDS * self._shots / self._seconds
+            if self._is_external:
+                timely = min(timely, _GROWTH * self._seen, self.shots_left())
             self._least = int(np.clip(timely, 1, _LEAST_ROOT_SHOTS[self._backend]))
 
     @property
@@ -79,7 +87,8 @@ class BatchSizer:
         if stop.max_shots is not None:
             limits.append(stop.max_shots - totals.shots)
         if totals.worth_wanted and totals.shots and (seen := totals.worth + assumed_errors):
-            limits.append((totals.worth_wanted - totals.worth) * totals.shots / seen)
+            expected = (totals.worth_wanted - totals.worth) * totals.shots / seen
+            limits.append(max(expected, round_up(totals.shots) - totals.shots))
         if stop.max_seconds is not None and self.speed:
             limits.append((stop.max_seconds - totals.seconds) * self.speed)
         return max(0, min(limits))
@@ -108,7 +117,8 @@ class BatchSizer:
         size = min(size, wanted / sharers, left)
         start = self._issued
         size = min(max(least, size), max(1, _MOST_COUNTS // totals.width) * block_size(start))
-        self._issued = min(round_up(start + math.ceil(size)), most)
+        stop = start + math.ceil(size)
+        self._issued = min(stop if self._is_external else round_up(stop), most)
         self._batches_out += 1
         return start, self._issued
 
@@ -119,6 +129,9 @@ class BatchSizer:
         balanced = lanes * self._hardest * self._shots / max(1, self._iterations)
         amortised = _FIXED_COSTS[self._backend] * self._quickest
         usual = max(_USUAL_SECONDS, workers / _BATCHES_PER_SECOND, amortised)
+        if self._is_external:
+            usual = max(usual, _EXTERNAL_SECONDS[self._backend])
+            return min(usual * self.speed, _GROWTH * self._seen, _MOST_SHOTS)
         timely = max(usual * self.speed, min(balanced, _LONGEST_SECONDS * self.speed))
         trusted = max(_GROWTH * self._seen, _BRIEF_SECONDS * self.speed)
         return min(timely, trusted, _MOST_SHOTS)

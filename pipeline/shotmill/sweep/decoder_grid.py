@@ -6,7 +6,13 @@ from itertools import chain, product
 from typing import Any
 
 MAX_DECODERS = 100_000
-_SEQUENCES = ("stages", "decoders")  # These are lists in any case, of settings that may have lists.
+_SEQUENCES = (
+    "stages",
+    "decoders",
+    "data",
+)  # These are lists in any case. Settings in them may vary.
+
+Keys = tuple[str, ...]  # that lead to a value. An entry of a list has the key "".
 
 
 def validate_grid(given: Any, validate: Callable[[Any], Any]) -> list[Any]:
@@ -20,26 +26,43 @@ def flattened(grids: tuple[list[Any], ...]) -> tuple[Any, ...]:
     return tuple(chain.from_iterable(grids))
 
 
-def _size(given: Any, key: str = "") -> int:
+def without_grids(given: Any, path: Keys = ()) -> Any:
+    """Dumped settings, with each list among their options in a list of one, so that it is read
+    back as a value."""
     if isinstance(given, dict):
-        return math.prod(_size(value, name) for name, value in given.items())
-    if not _is_list(given, key):
+        return {name: without_grids(value, (*path, name)) for name, value in given.items()}
+    if not isinstance(given, list | tuple):
+        return given
+    return [given] if "options" in path else type(given)(map(without_grids, given))
+
+
+def _size(given: Any, path: Keys = ()) -> int:
+    if isinstance(given, dict):
+        return math.prod(_size(value, (*path, name)) for name, value in given.items())
+    if not _is_list(given, path):
         return 1
-    if key not in _SEQUENCES and not len(given):
-        raise ValueError(f"{key} is an empty list. Give at least one value.")
-    return (math.prod if key in _SEQUENCES else sum)(map(_size, given))
+    if not _is_sequence(path) and not len(given):
+        raise ValueError(f"{path[-1]} is an empty list. Give at least one value.")
+    sizes = (_size(each, (*path, "")) for each in given)
+    return math.prod(sizes) if _is_sequence(path) else sum(sizes)
 
 
-def _choices(given: Any, key: str = "") -> list[Any]:
+def _choices(given: Any, path: Keys = ()) -> list[Any]:
     """The last key varies fastest."""
     if isinstance(given, dict):
-        values = product(*(_choices(value, name) for name, value in given.items()))
+        values = product(*(_choices(value, (*path, name)) for name, value in given.items()))
         return [dict(zip(given, each, strict=True)) for each in values]
-    if not _is_list(given, key):
+    if not _is_list(given, path):
         return [given]
-    parts = list(map(_choices, given))
-    return list(map(list, product(*parts)) if key in _SEQUENCES else chain(*parts))
+    parts = [_choices(each, (*path, "")) for each in given]
+    return list(map(list, product(*parts)) if _is_sequence(path) else chain(*parts))
 
 
-def _is_list(given: Any, key: str) -> bool:
-    return bool(key) and (isinstance(given, list | tuple | range) or getattr(given, "ndim", 0) == 1)
+def _is_list(given: Any, path: Keys) -> bool:
+    """A list within a list is a value."""
+    is_list = isinstance(given, list | tuple | range) or getattr(given, "ndim", 0) == 1
+    return is_list and bool(path and path[-1])
+
+
+def _is_sequence(path: Keys) -> bool:
+    return path[-1] in _SEQUENCES and "options" not in path

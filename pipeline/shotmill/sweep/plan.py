@@ -14,14 +14,16 @@ from shotmill.decoding.description import (
     behaviour_marks,
     decoder_labels,
     hard_shot_work,
+    settings_label,
     stage_packages,
+    with_files_of,
 )
 from shotmill.decoding.heralded import decoded_model, settings_for
 from shotmill.decoding.nesting import stages_of
 from shotmill.decoding.precision import PRECISIONS, BackendName, with_precision
 from shotmill.decoding.recipe import Recipe
-from shotmill.decoding.settings import Auto, Settings, Sinter, settings_from_json
-from shotmill.decoding.stages.baseline_code import find_code
+from shotmill.decoding.settings import Auto, External, Settings, settings_from_json
+from shotmill.decoding.stages.baseline import find_code
 from shotmill.decoding.suitability import check_decodable
 from shotmill.distance.lone_faults import low_distance_warning
 from shotmill.errors import ShotmillError, located
@@ -133,7 +135,7 @@ class Plan:
         model = self._models[point.problem]
         if shots_fingerprint(model) != point.labels["model"]:
             raise ShotmillError(f"{point.problem.name} changed during the run. Run it again.")
-        return Job.of(model, point.settings, self.sweep.seed)
+        return Job.of(model, point.settings, self.sweep.seed, self._find_code)
 
     def totals(self, point: Point, stored: Contents) -> PointTotals:
         counts = stored.counts_of(point.id)
@@ -165,9 +167,10 @@ class Plan:
         fingerprints = [shots_fingerprint(model), *behaviour_marks(asked, model)]
         fingerprints += [f"rare {RARE_REVISION}"] if self._is_rare else []
         packages = stage_packages(asked)
-        if any(isinstance(stage, Sinter) for stage in stages_of(asked)):
+        if any(isinstance(stage, External) for stage in stages_of(asked)):
             for baseline in Recipe.of(model, asked, self._find_code).all_baselines():
-                baseline.compile()
+                if self.backend == "cpu" or not baseline.is_on_device:  # Only workers have a GPU.
+                    baseline.compile()
                 fingerprints += [baseline.fingerprint, baseline.code.fingerprint]
                 packages |= baseline.code.versions
                 if self._is_rare:
@@ -175,7 +178,7 @@ class Plan:
         check_decodable(asked, decoded_model(model, asked))
         request = point_id(fingerprints, asked, self.sweep.seed)
         settings = self._stored_settings(request, model) or with_precision(asked, self.backend)
-        settings = settings.model_copy(update={"name": asked.name})
+        settings = with_files_of(asked, settings).model_copy(update={"name": asked.name})
         identity = point_id(fingerprints, settings, self.sweep.seed)
         labels = {
             **problem.labels(),
@@ -185,7 +188,7 @@ class Plan:
             "id": identity,
             "request": request if request != identity else None,
             "model": shots_fingerprint(model),
-            "settings": settings.model_dump_json(),
+            "settings": settings_label(settings),
             "source": problem.model_dump_json(),
             "num_observables": model.num_observables,
             "point_version": point_version(ALGORITHM_REVISION, fingerprints, settings),

@@ -6,16 +6,25 @@ import math
 import tomllib
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationError, WrapValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    WrapValidator,
+    field_serializer,
+    model_validator,
+)
 
 from shotmill.decoding.settings import Auto, Settings, Tagged
+from shotmill.decoding.stages.custom_files import with_files_in
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.text_files import FilePath, parse_file, user_path
 from shotmill.problems.sources import Problems
 from shotmill.strict import Count, OneOrMore, Strict, explain
-from shotmill.sweep.decoder_grid import flattened, validate_grid
+from shotmill.sweep.decoder_grid import flattened, validate_grid, without_grids
 
 MAX_POINTS = 100_000
 MAX_SHOTS = 2**62
@@ -93,6 +102,11 @@ class Sweep(Strict):
         default=(Auto(),), description="Each decodes the same shots of a problem."
     )
 
+    @field_serializer("decoders", mode="wrap")
+    def _reads_back_as_it_is(self, decoders: Any, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """A return annotation would replace the field's schema."""
+        return without_grids(dump(decoders))
+
     @model_validator(mode="after")
     def _not_too_large(self) -> Self:
         points = len(self.decoders) * sum(problems.size for problems in self.problems)
@@ -109,11 +123,14 @@ class Sweep(Strict):
 
     def within(self, folder: Path) -> Self:
         """The same sweep, with its patterns expanded and its paths made absolute from `folder`."""
-        problems = []
+        problems, decoders = [], []
         for index, entry in enumerate(self.problems):
             with located(f"problems[{index}]"):
                 problems.append(entry.within(folder))
-        return self.model_copy(update={"problems": tuple(problems)})
+        for index, decoder in enumerate(self.decoders):
+            with located(f"decoders[{index}]"):
+                decoders.append(with_files_in(folder, decoder))
+        return self.model_copy(update={"problems": tuple(problems), "decoders": tuple(decoders)})
 
 
 class OpenStop(Stop):

@@ -38,7 +38,7 @@ class PointTotals:
     def __init__(
         self, stop: Stop, settings: Settings, observables: int, stored: Mapping[str, int]
     ) -> None:
-        self.stop, self._settings, self._observables = stop, settings, observables
+        self.stop, self.settings, self._observables = stop, settings, observables
         self.seconds = stored.get(MICROSECONDS.name, 0) / 1e6
         self._totals = {
             name: np.array([stored.get(column, 0) for column in columns], np.int64)
@@ -105,7 +105,7 @@ class PointTotals:
     def counts(self) -> dict[str, int]:
         """The totals, by the store's name for each column."""
         counts = dict(zip(_FAILURES, self._failed_shots, strict=False))
-        for name, columns in _columns(self._settings, self._observables).items():
+        for name, columns in _columns(self.settings, self._observables).items():
             counts.update(zip(columns, self._totals[name].tolist(), strict=True))
         return counts | {MICROSECONDS.name: round(self.seconds * 1e6)} | self.ending()
 

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from shotmill.analysis.labels import (
-    DECODER_LABELS,
+    decoder_label_names,
     describe,
     differing_settings,
     first_rows,
@@ -137,7 +137,7 @@ def styles_of(
     others = other_labels(labels)
     ours = [name for name in labels.columns if name not in others]
     labels = labels[ours + telling_labels(labels, others, given=ours)]
-    of_marker = [name for name in (*DECODER_LABELS, "basis", "settings") if name in labels]
+    of_marker = [n for n in (*decoder_label_names(labels), "basis", "settings") if n in labels]
     first = [name for name in ("code", "problem", "distance") if name in labels]
     of_colour = [*first, *(name for name in labels.columns if name not in (*first, *of_marker))]
     hues, hue_names = _named_groups(labels[of_colour])

@@ -19,9 +19,9 @@ from matplotlib.ticker import (
 from shotmill.analysis.curves import Rates
 from shotmill.analysis.discards import discard_curve
 from shotmill.analysis.labels import (
-    DECODER_LABELS,
     check_labels,
     current_points,
+    decoder_label_names,
     describe,
     first_rows,
     group_numbers,
@@ -91,7 +91,7 @@ def plot_rates(
     if rates.labels.empty:
         figures.say_empty(panels[0], _NO_SHOTS)
         return figure
-    of_decoder = [name for name in (*DECODER_LABELS, "settings") if name in no_x]
+    of_decoder = [name for name in (*decoder_label_names(no_x), "settings") if name in no_x]
     styles, entries = figures.styles_of(pd.concat([curves, no_x[of_decoder]], ignore_index=True))
     for each, style in zip(rows, styles, strict=False):
         along = places.to_numpy()[each]
@@ -298,7 +298,7 @@ def _draw_by_problem(
     axes: Axes, labels: pd.DataFrame, interval: Floats, styles: list[dict[str, Any]]
 ) -> Floats:
     """A column for each problem, in which its decoders stand side by side. Returns their places."""
-    problems = labels.drop(columns=[*DECODER_LABELS, "settings"], errors="ignore")
+    problems = labels.drop(columns=[*decoder_label_names(labels), "settings"], errors="ignore")
     columns = group_numbers(problems)
     _draw_points(axes, _side_by_side(columns), interval, styles)
     distinct = problems.iloc[first_rows(columns)]

@@ -1,185 +1,183 @@
-"""One of sinter's decoders as a stage. In a sweep it meets the very shots that ours do."""
+"""An external decoder as a stage: one of sinter's, or the user's own. In a sweep it meets the very
+shots that ours do."""
 
 from __future__ import annotations
 
 import hashlib
-import pkgutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
-import stim
 
 from shotmill.bit_matrices import parity
 from shotmill.decoding import bits
-from shotmill.decoding.answers import DISCARD, Answers, Extras
-from shotmill.decoding.backend import Backend
+from shotmill.decoding.answers import DISCARD, NO_SOLUTION, Answers, Extras
+from shotmill.decoding.backend import Backend, slices
+from shotmill.decoding.bit_map import BitMap, placing
 from shotmill.decoding.bits import Array
 from shotmill.decoding.confidence import rough_confidence
 from shotmill.decoding.devices import host_cores
-from shotmill.decoding.edges import Edges, column_targets, dem_text, is_matchable
-from shotmill.decoding.host_pool import HostDecoder, Rows
-from shotmill.decoding.settings import Sinter
-from shotmill.decoding.stages.baseline_code import BaselineCode, find_code, forget_edited_modules
+from shotmill.decoding.host_pool import HostDecoder
+from shotmill.decoding.settings import Custom, External, Sinter
+from shotmill.decoding.stages.baseline_code import BaselineCode, code_behind, sinter_code
+from shotmill.decoding.stages.baseline_models import Share, shares_of
+from shotmill.decoding.stages.baseline_reply import Reply
+from shotmill.decoding.stages.baseline_sinter import sinter_compiler
+from shotmill.decoding.stages.custom import CompiledCustom
+from shotmill.decoding.stages.custom_files import CustomFiles
 from shotmill.decoding.views import Views
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
 
-# These drop a fault with more than two detectors, and say nothing.
-_MATCHERS = ("pymatching", "pymatching-correlated", "fusion_blossom")
+Code = BaselineCode | CustomFiles
+FindCode = Callable[[External], Code]
+Compiled = Callable[[Array], Reply]  # It takes bit-packed events.
+
+_BYTES_PER_BIT = 16  # of each detector, fault and observable of a shot that a user's decoder holds
+
+
+def find_code(settings: External) -> Code:
+    """The code that an external decoder would run, as it is on this host now."""
+    return CustomFiles.of(settings) if isinstance(settings, Custom) else sinter_code(settings)
 
 
 @dataclass(frozen=True)
 class BaselineRecipe:
-    """`dem` is split into edges where it can be, as sinter would hand it over."""
-
-    settings: Sinter
-    dem: stim.DetectorErrorModel
-    code: BaselineCode
+    settings: External
+    shares: list[Share]
+    code: Code
 
     @classmethod
-    def of(cls, model: Model, settings: Sinter, code: BaselineCode | None = None) -> BaselineRecipe:
-        dem = model.dem if model.circuit is None else _split_dem(model.circuit)
-        if dem is None or (settings.decoder in _MATCHERS and not _is_graph(dem)):
-            dem = _written_dem(model)
-        if settings.decoder in _MATCHERS and not _is_graph(dem):
-            raise ShotmillError(
-                f"{settings.decoder} needs every fault split into parts of at most two "
-                "detectors, and this model's are not. Compare with another decoder."
-            )
-        return cls(settings, dem, code or find_code(settings))
+    def of(cls, model: Model, settings: External, find: FindCode = find_code) -> BaselineRecipe:
+        """`find` may keep its answers, so it is asked without what varies along a grid."""
+        code = find(settings.model_copy(update={"name": None, "options": {}}))
+        return cls(settings, shares_of(model, settings), code)
 
     @property
     def fingerprint(self) -> str:
         """How faults are split means nothing to a `Model`, but it does to these decoders."""
-        return hashlib.sha256(str(self.dem).encode()).hexdigest()
+        return hashlib.sha256("".join(str(each.dem) for each in self.shares).encode()).hexdigest()
 
-    def compile(self) -> _Compiled:
-        return self.compiler()()
+    @property
+    def is_on_device(self) -> bool:
+        return isinstance(self.settings, Custom) and self.settings.on_device
 
-    def compiler(self) -> Callable[[], _Compiled]:
+    def compile(self) -> list[Compiled]:
+        """A decoder for each share, on NumPy."""
+        return [self.compiler(share, "numpy")() for share in self.shares]
+
+    def compiler(self, share: Share, arrays: str) -> Callable[[], Compiled]:
         """A function that compiles the decoder, in this process or in another."""
-        source, in_script = self.settings.module_function, None
-        if source and source.startswith("__main__:"):  # No other process can import the script.
-            with _setting_up(self.settings.decoder):
-                in_script = pkgutil.resolve_name(source)
-        return partial(_Compiled, self, in_script)
+        if isinstance(self.settings, Sinter):
+            return sinter_compiler(self.settings, share.dem, cast(BaselineCode, self.code))
+        return partial(CompiledCustom, self.settings, share, cast(CustomFiles, self.code), arrays)
 
     def stage(self, views: Views, backend: Backend, extras: Extras) -> Baseline:
-        if extras.corrections:
+        if extras.corrections and self.shares[0].detectors is not None:
             raise ShotmillError(
-                f"sinter's decoder {self.settings.decoder!r} predicts only observables, so a "
-                "decoder that uses it has no corrections."
+                f'{self.settings.title} has detectors = "basis", so a decoder that uses it has no '
+                "corrections."
             )
-        if find_code(self.settings) != self.code:
+        if isinstance(self.code, CustomFiles):
+            wanted, found = self.code.installed, code_behind(self.code.imports)
+        else:
+            wanted, found = self.code, sinter_code(cast(Sinter, self.settings))
+        if found != wanted:
             raise ShotmillError(
-                f"the code of sinter's decoder {self.settings.decoder!r} on this worker is not the "
-                "code that the run began with. Give every host the same, and run it again."
+                f"the code of {self.settings.title} on this worker is not the code that the run "
+                f"began with: {found.difference_from(wanted)}. Give every host the same, and run "
+                "it again."
             )
-        return Baseline(self, views, backend)
+        return Baseline(self, views, backend, extras)
 
 
-class _Compiled:
-    """Takes bit-packed events. Gives the predictions, and which shots the decoder discards."""
+class _ShareDecoder:
+    """Decodes one share. Corrections are checked against the syndrome, and predictions alone are
+    taken on trust. With no weight, their confidence falls with the detectors that fired."""
 
-    def __init__(self, recipe: BaselineRecipe, in_script: Callable[[], Any] | None) -> None:
-        import sinter  # slow to import, and seldom needed
+    def __init__(self, recipe: BaselineRecipe, share: Share, width: int, backend: Backend) -> None:
+        self._backend, self._model, self._is_on_device = backend, share.model, recipe.is_on_device
+        xp = backend.xp if self._is_on_device else np
+        cores = host_cores(backend) if xp is np else 1
+        self._decode = HostDecoder(
+            recipe.compiler(share, xp.__name__), recipe.settings.title, cores
+        )
+        self._fired, self._flipped = (
+            BitMap(matrix, backend) for matrix in (share.model.checks, share.model.observables)
+        )
+        self._select = None
+        if share.detectors is not None:
+            self._select = BitMap(placing(share.detectors, width).T.tocsc(), backend)
 
-        forget_edited_modules(recipe.code)
-        self._name, source = recipe.settings.decoder, recipe.settings.module_function
-        self._observables = recipe.dem.num_observables
-        with _setting_up(self._name):
-            decoders = sinter.BUILT_IN_DECODERS
-            if source:
-                decoders = (in_script or pkgutil.resolve_name(source))()
-            if self._name in decoders:
-                self._decoder = decoders[self._name].compile_decoder_for_dem(dem=recipe.dem)
-                return
-        raise ShotmillError(f"decoder is {self._name!r}, but must be one of {', '.join(decoders)}")
-
-    def __call__(self, events: Array) -> Rows:
-        predictions = self._decoder.decode_shots_bit_packed(bit_packed_detection_event_data=events)
-        return self._checked(predictions, len(events))
-
-    def _checked(self, predictions: Any, shots: int) -> tuple[Array, Array]:
-        """The predictions, and which shots an extra last byte discards, as sinter allows."""
-        predictions, width = np.asarray(predictions), bits.byte_count(self._observables)
-        if predictions.dtype != np.uint8 or predictions.shape not in (
-            (shots, width),
-            (shots, width + 1),
-        ):
-            raise ShotmillError(
-                f"sinter's decoder {self._name!r} returned {predictions.dtype} of shape "
-                f"{predictions.shape}, but must return uint8 of shape {(shots, width)}, or with "
-                "one more byte that marks discards."
-            )
-        spare = self._observables % 8
-        if spare and (predictions[:, width - 1] >> spare).any():
-            raise ShotmillError(
-                f"sinter's decoder {self._name!r} set a bit beyond the model's "
-                f"{self._observables} observables. The first belongs in the lowest bit."
-            )
-        return predictions[:, :width], predictions[:, width:].any(axis=1)
+    def __call__(self, events: Array) -> Answers:
+        xp = self._backend.xp
+        events = self._select(events) if self._select else events
+        packed = bits.to_bytes(events, self._model.num_detectors)
+        rows = self._decode(packed if self._is_on_device else self._backend.to_host(packed))
+        reply = Reply(*map(xp.asarray, rows))
+        observables, solved, effort = reply.observables, reply.converged, reply.fired
+        if reply.corrections.size:
+            observables, effort = self._flipped(reply.corrections), xp.zeros_like(effort)
+            solved = solved & (self._fired(reply.corrections) == events).all(axis=1)
+        answers = Answers.blank(xp, len(events), 0)._replace(
+            observables=observables,
+            converged=solved & ~reply.discarded,
+            corrections=reply.corrections,
+            weight=xp.where(solved | reply.discarded, reply.weight, NO_SOLUTION),
+        )
+        confidence = rough_confidence(answers._replace(iterations=effort))
+        confidence = reply.confidence[:, 0] * solved if reply.confidence.size else confidence
+        answers.confidence[...] = xp.where(reply.discarded, np.float32(DISCARD), confidence)
+        return answers
 
 
 class Baseline:
-    """The stage of a sinter decoder. It runs on the host, and its shots count as converged unless
-    it discards them. It tells no weight, so its confidence falls with the detectors that fired."""
+    """The stage of an external decoder, which is never called with no shots."""
 
-    def __init__(self, recipe: BaselineRecipe, views: Views, backend: Backend) -> None:
-        self._backend, self._model = backend, views.model
-        name = f"sinter's decoder {recipe.settings.decoder!r}"
-        self._decode = HostDecoder(recipe.compiler(), name, host_cores(backend))
-        # The chain has taken the likely faults out of each shot, but the DEM still has them.
-        self._fired, self._flipped = (
-            np.packbits(parity(matrix, views.likely), bitorder="little")
-            for matrix in (views.model.checks, views.model.observables)
+    def __init__(
+        self, recipe: BaselineRecipe, views: Views, backend: Backend, extras: Extras
+    ) -> None:
+        self._backend, self._model, self._title = backend, views.model, recipe.settings.title
+        model, self._wants_corrections = views.model, bool(extras.corrections)
+        self._shares = [
+            _ShareDecoder(recipe, s, model.num_detectors, backend) for s in recipe.shares
+        ]
+        self._shot_bytes = model.num_detectors + model.num_observables
+        if isinstance(recipe.settings, Custom):
+            faults = max(share.model.num_faults for share in recipe.shares)
+            self._shot_bytes = _BYTES_PER_BIT * (self._shot_bytes + faults)
+        # The chain has taken the likely faults out of each shot, but the decoder's model has them.
+        rows = parity(model.checks, views.likely), parity(model.observables, views.likely)
+        self._fired, self._flipped, self._likely = (
+            backend.xp.asarray(bits.pack(row[None])) for row in (*rows, views.likely)
         )
 
     def decode(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
-        events = events if shots is None else events[shots]
-        packed = self._backend.to_host(bits.to_bytes(events, self._model.num_detectors))
-        flips, discarded = self._decode(packed ^ self._fired)
-        answers = Answers.blank(np, len(packed), 0)
-        fired = np.bitwise_count(packed).sum(axis=1, dtype=np.int32)
-        confidence = rough_confidence(answers._replace(iterations=fired))
-        answers = answers._replace(
-            observables=bits.from_bytes(flips ^ self._flipped),
-            converged=~discarded,
-            confidence=np.where(discarded, np.float32(DISCARD), confidence),
-        )
-        return Answers(*map(self._backend.xp.asarray, answers))
+        xp, model = self._backend.xp, self._model
+        shots = xp.arange(len(events)) if shots is None else shots
+        if not len(shots):
+            faults = model.num_faults if self._wants_corrections else None
+            return Answers.blank(xp, 0, model.num_observables, faults)
+        parts = slices(len(shots), self._shot_bytes, self._backend)
+        return Answers.joined([self._decode(events[shots[part]] ^ self._fired) for part in parts])
 
-
-@contextmanager
-def _setting_up(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # someone else's code
-        raise ShotmillError(f"sinter's decoder {name!r} cannot be set up: {error}") from None
-
-
-def _written_dem(model: Model) -> stim.DetectorErrorModel:
-    """The DEM of a model's faults, each split into edges if all can be."""
-    if is_matchable(views := Views(model.without_source)):
-        targets = Edges.of(views).fault_targets()
-    else:
-        parts = column_targets(model.checks, "D"), column_targets(model.observables, "L")
-        targets = [fired + flipped for fired, flipped in zip(*parts, strict=True)]
-    sizes = model.num_detectors, model.num_observables
-    return stim.DetectorErrorModel(dem_text(targets, model.priors, *sizes))
-
-
-def _split_dem(circuit: stim.Circuit) -> stim.DetectorErrorModel:
-    try:
-        return circuit.detector_error_model(decompose_errors=True, approximate_disjoint_errors=True)
-    except ValueError:
-        return circuit.detector_error_model(approximate_disjoint_errors=True)
-
-
-def _is_graph(dem: stim.DetectorErrorModel) -> bool:
-    lines = (line for line in str(dem.without_tags()).splitlines() if "error" in line)
-    return all(part.count("D") <= 2 for line in lines for part in line.split("^"))
+    def _decode(self, events: Array) -> Answers:
+        xp = self._backend.xp
+        answers, *others = (decoder(events) for decoder in self._shares)
+        for other in others:
+            unsolved = (answers.weight == NO_SOLUTION) | (other.weight == NO_SOLUTION)
+            answers.weight[...] = xp.where(unsolved, NO_SOLUTION, answers.weight + other.weight)
+            answers.observables[...] ^= other.observables
+            answers.converged[...] &= other.converged
+            answers.confidence[...] = xp.minimum(answers.confidence, other.confidence)
+        answers.observables[...] ^= self._flipped
+        if not self._wants_corrections:
+            return answers._replace(corrections=xp.empty((len(events), 0), np.uint32))
+        if not answers.corrections.size:
+            raise ShotmillError(
+                f"{self._title} predicts only observables, so a decoder that uses it has no "
+                "corrections."
+            )
+        return answers._replace(corrections=answers.corrections ^ self._likely)

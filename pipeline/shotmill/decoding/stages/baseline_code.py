@@ -1,8 +1,10 @@
-"""Which code a baseline runs, so that an edited or upgraded decoder is never taken for the old one.
+"""Which code an external decoder runs, so that an edit or an upgrade never goes unnoticed.
 
 Imports are followed by reading source files, and nothing is imported. The result therefore does
 not depend on what this process has loaded, nor on the folder that the code lies in.
 """
+
+from __future__ import annotations
 
 import ast
 import hashlib
@@ -10,7 +12,7 @@ import importlib
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder
@@ -19,10 +21,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shotmill.decoding.settings import Sinter
+from shotmill.errors import located
+from shotmill.formats.text_files import reading
 
 # These do no decoding for a package that requires them, so an upgrade of one starts no new points.
-# All but the first three do count when a user's own module imports them.
-_NEVER_COUNTED = ("numpy", "stim", "matplotlib")
+# All but the first five do count when a user's own module imports them.
+_NEVER_COUNTED = ("numpy", "cupy", "cupyx", "stim", "matplotlib")
 _GENERAL_PACKAGES = {
     *_NEVER_COUNTED,
     *("scipy", "networkx", "pandas", "sinter", "pytest", "tqdm", "setuptools", "typing-extensions"),
@@ -48,16 +52,26 @@ class BaselineCode(NamedTuple):
     def fingerprint(self) -> str:
         return hashlib.sha256(json.dumps(self, sort_keys=True).encode()).hexdigest()
 
+    def difference_from(self, wanted: BaselineCode) -> str:
+        """In words, the first package or module that differs."""
+        for name in sorted(self.versions | wanted.versions):
+            if (own := self.versions.get(name)) != (other := wanted.versions.get(name)):
+                return f"its {name} is {own or 'missing'}, and the run's is {other or 'missing'}"
+        name = min(self.sources.items() ^ wanted.sources.items())[0]
+        return f"its module {name} is {'different' if name in self.sources else 'missing'}"
 
-def find_code(settings: Sinter) -> BaselineCode:
+
+def sinter_code(settings: Sinter) -> BaselineCode:
     """Follow the imports of the user's module, or of sinter's own module for a built-in decoder."""
-    importlib.invalidate_caches()
-    code, releases = BaselineCode({}, {}), _Releases()
     if settings.module_function:
-        waiting = _with_parents(settings.module_function.partition(":")[0])
-    else:
-        waiting = ["sinter", *_packages_of_built_in(settings.decoder)]
-    seen = set()
+        return code_behind(_with_parents(settings.module_function.partition(":")[0]))
+    return code_behind(["sinter", *_packages_of_built_in(settings.decoder)])
+
+
+def code_behind(modules: Iterable[str]) -> BaselineCode:
+    """Follow the imports of these modules."""
+    importlib.invalidate_caches()
+    code, releases, waiting, seen = BaselineCode({}, {}), _Releases(), list(modules), set()
     while waiting:
         name = waiting.pop()
         top = name.partition(".")[0]
@@ -66,14 +80,36 @@ def find_code(settings: Sinter) -> BaselineCode:
         seen.add(name)
         if top == _OWN_PACKAGE:
             code.versions[top] = metadata.version(top)
-        elif (spec := _find(name)) and spec.origin and Path(spec.origin).is_file():
-            if release := releases.owner(Path(spec.origin), name):
+        elif (spec := _find(name)) and (file := _file_of(spec)):
+            if release := releases.owner(file, name):
                 _add_versions(release, code.versions)
             else:
-                source = Path(spec.origin).read_bytes()
-                code.sources[name] = hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()
+                code.sources[name] = source_hash(source := file.read_bytes())
                 waiting += _imports(source, name, spec.submodule_search_locations is not None)
     return code
+
+
+def modules_beside(file: Path) -> tuple[list[Path], list[str]]:
+    """The file, and the modules in its folder that it imports, directly or through each other. And
+    the names of the other modules that those import."""
+    importlib.invalidate_caches()
+    files, others, folder = {file.stem: file}, set(), [str(file.parent)]
+    waiting = [file.stem]
+    while waiting:
+        path = files[module := waiting.pop()]
+        with located(path), reading("Python"):
+            source = path.read_bytes()
+        for name in _imports(source, module, path.stem == "__init__"):
+            if not _is_beside(name.partition(".")[0], folder):
+                others.add(name)
+            elif name not in files and (found := _file_of(_find(name, folder))):
+                files[name] = found
+                waiting.append(name)
+    return list(files.values()), sorted(others)
+
+
+def source_hash(source: bytes) -> str:
+    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()
 
 
 def forget_edited_modules(code: BaselineCode) -> None:
@@ -139,13 +175,27 @@ def _packages_of_built_in(decoder: str) -> list[str]:
     return list(_imports(Path(str(wrapper.__file__)).read_bytes(), wrapper.__name__, False))
 
 
-def _find(name: str) -> ModuleSpec | None:
-    """Where `import name` would look. `importlib.util.find_spec` would import its parents."""
+def _is_beside(top: str, folder: list[str]) -> bool:
+    """As in Python, a folder with no `__init__.py` does not hide an installed package."""
+    if top in (_OWN_PACKAGE, *sys.stdlib_module_names) or not (spec := _find(top, folder)):
+        return False
+    return bool(_file_of(spec) or not _file_of(_find(top)))
+
+
+def _file_of(spec: ModuleSpec | None) -> Path | None:
+    return Path(spec.origin) if spec and spec.origin and Path(spec.origin).is_file() else None
+
+
+def _find(name: str, path: list[str] | None = None) -> ModuleSpec | None:
+    """Where `import name` would look, on this path or else on Python's own.
+    `importlib.util.find_spec` would import its parents."""
     parent, _, last = name.rpartition(".")
+    if path and not parent:
+        return PathFinder.find_spec(name, path)
     if not parent:
         specs = (finder.find_spec(name, None) for finder in sys.meta_path)
         return next(filter(None, specs), None)
-    package = _find(parent)
+    package = _find(parent, path)
     folders = list(package.submodule_search_locations or ()) if package else []
     return PathFinder.find_spec(last, folders) if folders else None
 

@@ -1,9 +1,11 @@
 """The problems and decoders that the rare estimator cannot treat rightly."""
 
 import numpy as np
+import stim
+from numpy.typing import NDArray
 
 from shotmill.decoding.stages.baseline import BaselineRecipe
-from shotmill.errors import ShotmillError
+from shotmill.errors import ShotmillError, located
 from shotmill.problems.dem import read_faults
 from shotmill.problems.model import Model
 
@@ -27,20 +29,27 @@ def check_model(model: Model, name: str) -> None:
 
 def check_repeatable(baseline: BaselineRecipe) -> None:
     """Have it decode some shots, from easy to hard, and then the same ones in the other order."""
-    (symptoms, priors), detectors = read_faults(baseline.dem), baseline.dem.num_detectors
-    if not priors.any():
-        return
+    with located("the rare estimator first tries a decoder on this host, with NumPy"):
+        decoders = baseline.compile()
+    for share, decode in zip(baseline.shares, decoders, strict=True):
+        if not len(packed := _trial_shots(share.dem)):
+            continue
+        first, second = decode(packed.copy()), decode(packed[::-1].copy())
+        if not all(np.array_equal(a, b[::-1]) for a, b in zip(first, second, strict=True)):
+            raise ShotmillError(
+                f"{baseline.settings.decoder} gives different answers to the same shot, so it "
+                "draws random numbers of its own or remembers other shots, and the rare estimator "
+                f"needs a fixed answer. {_CURE}"
+            )
+        if first.discarded.any():
+            raise ShotmillError(f"{baseline.settings.decoder} discards shots. {_CURE}")
+
+
+def _trial_shots(dem: stim.DetectorErrorModel) -> NDArray[np.uint8]:
+    (symptoms, priors), detectors = read_faults(dem), dem.num_detectors
     random, most = np.random.default_rng(0), min(detectors // 8 + 3, _MOST_TRIAL_FAULTS)
-    events = np.zeros((_TRIAL_SHOTS, detectors), np.uint8)
-    for row, count in zip(events, np.geomspace(1, most, _TRIAL_SHOTS), strict=True):
+    events = np.zeros((_TRIAL_SHOTS if priors.any() else 0, detectors), np.uint8)
+    for row, count in zip(events, np.geomspace(1, most, len(events)), strict=True):
         faults = random.choice(len(priors), round(count), p=priors / priors.sum())
         row[:] = symptoms[:, faults].sum(axis=1)[:detectors] % 2
-    packed, decode = np.packbits(events, axis=1, bitorder="little"), baseline.compile()
-    (first, discarded), (second, _) = decode(packed), decode(packed[::-1].copy())
-    if not np.array_equal(first, second[::-1]):
-        raise ShotmillError(
-            f"{baseline.settings.decoder} gives different answers to the same shot, so it draws "
-            f"random numbers of its own, and the rare estimator needs a fixed answer. {_CURE}"
-        )
-    if discarded.any():
-        raise ShotmillError(f"{baseline.settings.decoder} discards shots. {_CURE}")
+    return np.packbits(events, axis=1, bitorder="little")
