@@ -21,6 +21,7 @@ from shotmill.analysis.labels import (
     first_rows,
     group_numbers,
     matching_points,
+    option_labels,
     split_labels,
     telling_labels,
     with_indexed_labels,
@@ -139,7 +140,7 @@ def _partners(
 
 
 def _check_one_decoder(others: pd.DataFrame, name: str) -> None:
-    names = telling_labels(others, [*_SETTINGS, "settings"], given=_SAME_SHOTS)
+    names = telling_labels(others, [*_SETTINGS, *option_labels(others), "settings"], given=_SAME_SHOTS)
     if not names:
         return
     if names[0] in BOOKKEEPING:
