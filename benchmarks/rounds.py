@@ -6,6 +6,7 @@ Each number of rounds has a process of its own, and about as many rounds to deco
 
 import argparse
 import multiprocessing
+import os
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -17,9 +18,9 @@ from shotmill.cluster.pool import WorkerPool
 from shotmill.sweep.run import open_run
 
 
-def peak_mib():
-    """Of this process. Unlike `ru_maxrss`, this does not count the process that started it."""
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
+def peak_mib(process="self"):
+    """Unlike `ru_maxrss`, this does not count the process that started that one."""
+    return int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
 
 
 def timed(call):
@@ -50,7 +51,7 @@ def run(problem, shots, options):
         with open_run(sweep, f"{folder}/a.zarr", pool) as running:
             running.finish_all()
             running.raise_failures()
-        (worker,) = pool.client.run(peak_mib).values()
+        (worker,) = map(peak_mib, pool.client.run(os.getpid).values())
         return (
             f"the run took {time.process_time() - began:.1f} s and peaked at {peak_mib():,} MiB, "
             f"and its {pool.backend} worker at {worker:,} MiB."

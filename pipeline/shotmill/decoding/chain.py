@@ -69,9 +69,7 @@ class Chain:
 
     def __init__(self, steps: Sequence[Step], early: int, views: Views, backend: Backend) -> None:
         self._steps, self._early, self._backend = steps, early, backend
-        model, likely = views.model, views.likely
-        silent = np.ones(model.num_detectors, np.bool_)
-        silent[model.checks[:, np.flatnonzero(model.priors)].indices] = False
+        model, likely, silent = views.model, views.likely, views.silent
         rows = silent, parity(model.checks, likely), parity(model.observables, likely), likely
         self._silent, self._fired, self._flipped, self._likely = (
             backend.xp.asarray(bits.pack(row[None])) if row.any() else None for row in rows

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 from scipy.special import logit
 
@@ -72,6 +73,13 @@ def _sums_of_two(model: Model, keys: Keys) -> tuple[Indices, Indices]:
     return starts, pairs.reshape(-1, 2)
 
 
+@register_jitable(forceinline=True)
+def _mark(key: np.uint64) -> np.uint32:
+    """Two bits of a word, chosen by the key's top ten."""
+    one, other = key >> np.uint64(59), key >> np.uint64(54) & np.uint64(31)
+    return np.uint32(np.uint64(1) << one | np.uint64(1) << other)
+
+
 @njit(cache=True, nogil=True)
 def _find_pairs(
     table: KeyTable,
@@ -81,16 +89,28 @@ def _find_pairs(
     row_starts: Indices,
     faults: Indices,
 ) -> tuple[Indices, Indices]:
-    """One fault of a pair must fire any given detector of their sum, so only its row is tried."""
+    """One fault of a pair must fire any given detector of their sum, so only its row is tried.
+
+    Few sums are faults. Two bits for each key, in an array small enough for the processor's cache,
+    rules out most of the rest without a visit to the table.
+    """
     starts, pairs = np.zeros(len(usable) + 1, np.int64), [np.int64(0)][:0]
+    keys, marks = table.keys[faults], np.zeros(max(1, len(table.slots) // 16), np.uint32)
+    words = np.uint64(len(marks) - 1)
+    for key in table.keys:
+        marks[key & words] |= _mark(key)
     for fault in range(len(usable)):
         first, last = 0, _MOST_NEIGHBOURS + 1
         for detector in detectors[column_starts[fault] : column_starts[fault + 1]]:
             if row_starts[detector + 1] - row_starts[detector] < last - first:
                 first, last = row_starts[detector], row_starts[detector + 1]
         if usable[fault] and last - first <= _MOST_NEIGHBOURS:
-            for one in faults[first:last]:
-                other = find(table, table.keys[fault] ^ table.keys[one])
+            own = table.keys[fault]
+            for place in range(first, last):
+                key = own ^ keys[place]
+                if marks[key & words] & _mark(key) != _mark(key):
+                    continue
+                one, other = faults[place], find(table, key)
                 if other != ABSENT and usable[one]:
                     pairs.append(one)
                     pairs.append(np.int64(other))

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from shotmill.bit_matrices import first_rows, last_rows
+from shotmill.bit_matrices import count_rows, first_rows, last_rows
 from shotmill.decoding.correlation import Links
 from shotmill.decoding.distance import rough_distance
 from shotmill.decoding.graph import Graph
@@ -134,6 +134,14 @@ class Views:
         )
 
     @property
+    def silent(self) -> NDArray[np.bool_]:
+        """Whether each detector is one that no fault can fire."""
+        checks, priors = self.model.checks, self.model.priors
+        silent = np.ones(checks.shape[0], np.bool_)
+        silent[(checks if priors.all() else checks[:, np.flatnonzero(priors)]).indices] = False
+        return silent
+
+    @property
     @_kept
     def answering(self) -> tuple[View, ...]:
         """The bases that have observables to predict."""
@@ -221,4 +229,6 @@ class Views:
     @_kept
     def _is_pure(self, view: View) -> NDArray[np.bool_]:
         """Whether each fault does nothing in the opposite basis."""
-        return np.asarray(np.diff(self.model.basis_symptoms(other=view != "other").indptr) == 0)
+        model, other = self.model, view != "other"
+        fired = count_rows(model.checks, model.other_basis == other)
+        return np.asarray(fired + np.diff(model.observables_in(other=other).indptr) == 0)

@@ -17,6 +17,7 @@ Faults = tuple[BitMatrix, NDArray[np.float64]]
 _STRETCH_ENTRIES = 1 << 18
 # Bytes for each fault and for each entry, fitted to surface and bicycle codes of many rounds.
 _MERGING_BYTES, _KEPT_BYTES = (64, 14), (18, 6)
+_UNCHECKED_BYTES = 1 << 24  # Asking what is free takes longer than building a small model.
 
 
 class Repeated(NamedTuple):
@@ -33,8 +34,7 @@ class Repeated(NamedTuple):
 def unrolled(parts: Sequence[Repeated], detectors: int, height: int) -> Faults:
     """Every copy of every part, one after another."""
     faults, entries = _sizes(parts)
-    if entries > 2 * _STRETCH_ENTRIES:
-        check_memory(faults, entries)
+    check_memory(faults, entries)
     rows, all_priors = np.empty(entries, np.int32), np.empty(faults)
     starts = np.zeros(faults + 1, np.int32 if entries < 2**31 else np.int64)
     fault = entry = 0
@@ -67,8 +67,8 @@ def stretches(parts: Sequence[Repeated], detectors: int, height: int) -> Iterato
 
 def check_memory(faults: int, entries: int, *, in_stretches: bool = False) -> None:
     per_fault, per_entry = _KEPT_BYTES if in_stretches else _MERGING_BYTES
-    needed = per_fault * faults + per_entry * entries
-    check_free_memory(needed, f"building a model of {faults:,} faults")
+    if (needed := per_fault * faults + per_entry * entries) > _UNCHECKED_BYTES:
+        check_free_memory(needed, f"building a model of {faults:,} faults")
 
 
 def _sizes(parts: Sequence[Repeated]) -> tuple[int, int]:
