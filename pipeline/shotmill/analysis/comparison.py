@@ -140,7 +140,9 @@ def _partners(
 
 
 def _check_one_decoder(others: pd.DataFrame, name: str) -> None:
-    names = telling_labels(others, [*_SETTINGS, *option_labels(others), "settings"], given=_SAME_SHOTS)
+    names = telling_labels(
+        others, [*_SETTINGS, *option_labels(others), "settings"], given=_SAME_SHOTS
+    )
     if not names:
         return
     if names[0] in BOOKKEEPING:
