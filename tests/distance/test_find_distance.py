@@ -6,7 +6,9 @@ import stim
 
 from css_codes import HAMMING, bb72, hypergraph_product, rotated_surface, shuffled
 from shotmill import Model, ShotmillError, css_circuit, find_distance, memory_circuit
+from shotmill.bit_matrices import BitMatrix
 from shotmill.distance.lone_faults import low_distance_warning
+from shotmill.distance.symmetries import Symmetries
 from support import built_in, dem_model
 
 
@@ -25,6 +27,23 @@ def proven_weight(model, **options):
 )
 def test_published_circuit_distances_are_reached(code, published):
     assert proven_weight(built_in(code, 0.001), target=published) == published
+
+
+def test_bb288s_distance_is_reached_among_symmetric_errors_however_it_is_numbered():
+    model, rng = built_in("bb288", 0.001, rounds=1), np.random.default_rng(0)
+    rows, columns = map(rng.permutation, model.checks.shape)
+    checks, observables = model.checks[rows][:, columns], model.observables[:, columns]
+    assert proven_weight(Model.from_matrices(checks, 0.001, observables), target=16) == 16
+
+
+def test_a_symmetry_only_reorders_the_rows():
+    checks, rng = shuffled(bb72())[0], np.random.default_rng(0)
+    symmetries = Symmetries(BitMatrix(checks))
+    images = {tuple(image) for _ in range(20) if (image := symmetries.draw(rng)) is not None}
+    assert len(images) > 10
+    for image in images:
+        assert sorted(checks[:, image].tolist()) == sorted(checks.tolist())
+    assert not Symmetries(BitMatrix(rng.integers(2, size=(20, 40)))).are_possible
 
 
 @pytest.mark.gpu

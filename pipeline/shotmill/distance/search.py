@@ -8,12 +8,14 @@ import numpy as np
 from shotmill.decoding.devices import BackendChoice, choose_backend
 from shotmill.distance.lone_faults import Indices, unseen_faults
 from shotmill.distance.regions import regions_of
+from shotmill.distance.symmetric import SymmetricSearch
 from shotmill.distance.walk import Walk
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model
 
 _CERTAIN = 3  # Lighter errors are looked for exhaustively, so a bound this low is the distance.
 _LEADERS_SHARE = 3  # A region with the lightest error so far gets so many times as long.
+_SYMMETRY_AFTER = 0.5  # seconds. A search that is over sooner has no need to compile another.
 
 
 @dataclass(frozen=True)
@@ -82,10 +84,12 @@ def find_distance(
 
     rng, regions = np.random.default_rng(seed), regions_of(model)
     enough = max(target or 0, _CERTAIN)
-    walks: list[Walk] = []
+    walks: list[Walk | SymmetricSearch] = []
+    smallest = regions[:1]
 
-    def turn(walk: Walk) -> float:
-        return walk.seconds / (_LEADERS_SHARE if len(walk.lightest) == len(lightest) else 1)
+    def turn(walk: Walk | SymmetricSearch) -> float:
+        leads = isinstance(walk, Walk) and len(walk.lightest) == len(lightest)
+        return walk.seconds / (_LEADERS_SHARE if leads else 1)
 
     while regions or walks:
         spent = sum(walk.seconds for walk in walks)
@@ -94,6 +98,9 @@ def find_distance(
         # The larger regions join one at a time, and all have joined by half time.
         if regions and spent >= seconds / 2 * len(walks) / (len(walks) + len(regions)):
             walks.append(Walk(model, regions.pop(0), rng, backend, threads))
+        if smallest and spent > _SYMMETRY_AFTER:
+            symmetric = SymmetricSearch(model, smallest.pop(), lightest, rng)
+            walks += [symmetric] * symmetric.is_of_use
         (walk := min(walks, key=turn)).step()
         if len(walk.lightest) and not 0 < len(lightest) <= len(walk.lightest):
             lightest = walk.lightest

@@ -29,10 +29,12 @@ class Found(NamedTuple):
     Attributes:
         counts: How many different sets of each weight were found.
         lightest: For each column, the least weight of a set that has it.
+        example: The columns of one of the lightest sets, and then −1, if any set was found.
     """
 
     counts: Indices
     lightest: Indices
+    example: Indices
 
 
 class _Graph(NamedTuple):
@@ -61,7 +63,7 @@ def light_logicals(
     parts = checks.indptr, checks.indices, by_check.indptr, by_check.indices
     keys = column_keys(logicals), row_keys(np.arange(checks.shape[1]))
     graph = _Graph._make([*(part.astype(np.int64) for part in parts), *keys])
-    found = Found(np.zeros(most, np.int64), np.full(checks.shape[1], most))
+    found = Found(np.zeros(most, np.int64), np.full(checks.shape[1], most), np.arange(most))
     _search(graph, firsts, usable, found, state)
     return found
 
@@ -138,6 +140,9 @@ def _record(members: Indices, keys: Keys, found: Found, seen: set[np.uint64]) ->
         found.lightest[member] = min(found.lightest[member], len(members))
     found.counts[len(members)] += key not in seen
     seen.add(key)
+    if found.example[len(members)] >= 0:
+        for place in range(len(found.example)):
+            found.example[place] = members[place] if place < len(members) else -1
 
 
 @register_jitable(forceinline=True, _nrt=False)
