@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from shotmill.decoding.graph import Graph
-    from shotmill.decoding.schedule import Schedule
+    from shotmill.decoding.schedule import OsdSweep, Schedule
     from shotmill.decoding.settings import Precision
 
 T = TypeVar("T", bound=tuple[Any, ...])
@@ -47,7 +47,7 @@ class Backend(Protocol):
     def choose_shape(self, graph: Graph, schedule: Schedule, precision: Precision) -> bool:
         """Time the ways to launch later propagators. Returns whether that changes them."""
 
-    def ordered_statistics(self, graph: Graph, order: int, extras: Extras) -> Solver: ...
+    def ordered_statistics(self, graph: Graph, sweep: OsdSweep, extras: Extras) -> Solver: ...
 
     def for_rows(self, kernel: str, count: int, *arguments: Any) -> None:
         """Run a kernel that treats each of `count` rows alone. It is the function of that name in

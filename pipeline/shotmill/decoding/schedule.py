@@ -1,4 +1,4 @@
-"""Every kind of BP as one algorithm: legs of message passing with memory."""
+"""The numbers that drive the kernels. Every kind of BP is legs of message passing with memory."""
 
 from __future__ import annotations
 
@@ -7,8 +7,25 @@ from typing import NamedTuple
 from shotmill.decoding.settings import Bp, MinSum, Relay
 
 
+class OsdSweep(NamedTuple):
+    """What OSD tries beyond its first solution. OSD-0 tries nothing.
+
+    Attributes:
+        variables: Each of so many of the likeliest, unless it is a pivot, is tried alone.
+        order: The first so many of those are also tried in pairs.
+    """
+
+    variables: int
+    order: int
+
+    @classmethod
+    def of(cls, stage: Bp, variables: int) -> OsdSweep:
+        most = min(stage.osd_faults or variables, variables)
+        return cls(most, stage.osd_order) if stage.osd_order else cls(0, 0)
+
+
 class Schedule(NamedTuple):
-    """The numbers that drive a kernel. Min-sum and sum-product are one leg with no memory."""
+    """Min-sum and sum-product are one leg with no memory."""
 
     first_iterations: int
     early_exit: bool

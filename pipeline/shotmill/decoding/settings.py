@@ -94,6 +94,11 @@ class _Propagation(_Stage):
         description="Ordered statistics for the shots that BP gives up on: 0 is OSD-0, and more "
         "is the combination sweep of that order.",
     )
+    osd_faults: Annotated[Annotated[Count, Field(ge=1)] | None, _unless(None)] = Field(
+        default=None,
+        description="The combination sweep tries only so many of the likeliest faults, which is "
+        "far quicker. The default is all.",
+    )
     osd_ranking: Literal["final", "lowest"] = Field(
         default="final",
         description="Whether OSD sorts faults by their final posterior or by their lowest so far.",
@@ -116,6 +121,8 @@ class _Propagation(_Stage):
     def _ranking_needs_osd(self) -> Self:
         if self.osd_order is None and self.osd_ranking != "final":
             raise ValueError("osd_ranking does nothing without osd_order. Set osd_order too.")
+        if self.osd_faults and not self.osd_order:
+            raise ValueError("osd_faults does nothing unless osd_order is at least 1")
         return self
 
 

@@ -9,7 +9,7 @@ from shotmill.decoding.answers import Extras
 from shotmill.decoding.gpu import banks, direct, programs, resident, source, tiled
 from shotmill.decoding.gpu.layout import NONE, Card
 from shotmill.decoding.graph import Graph
-from shotmill.decoding.schedule import Schedule
+from shotmill.decoding.schedule import OsdSweep, Schedule
 from shotmill.decoding.views import Views
 from shotmill.sampling.gpu import source as sampling_source
 from support import H100, ROOT, T4, built_in, ragged_model
@@ -121,8 +121,8 @@ def test_every_kernel_compiles(card):
         sampling_source(),
         kernel_source(16),
         (ROOT / "pipeline/shotmill/timing/wait.cu").read_text(),
-        programs.osd_program(graph, 0, plain, card).source,
-        programs.osd_program(graph, 10, everything, card._replace(shared_per_block=0)).source,
+        programs.osd_program(graph, OsdSweep(0, 0), plain, card).source,
+        programs.osd_program(graph, OsdSweep(50, 10), everything, card._replace(shared_per_block=0)).source,
         *(programs.decoder_program(graph, *each, card.arch).source for each in variants),
     ]
 

@@ -18,7 +18,7 @@ from shotmill.decoding.cpu.simd import LANES
 from shotmill.decoding.cpu.tables import Tables
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.phi import SERIES
-from shotmill.decoding.schedule import Schedule
+from shotmill.decoding.schedule import OsdSweep, Schedule
 from shotmill.decoding.settings import Precision
 
 _MOST_WORKSPACE_BYTES = 64 << 20  # a thread
@@ -66,7 +66,7 @@ class CpuBackend:
     def choose_shape(self, graph: Graph, schedule: Schedule, precision: Precision) -> bool:
         return False  # there is only one way to run
 
-    def ordered_statistics(self, graph: Graph, order: int, extras: Extras) -> Solver:
+    def ordered_statistics(self, graph: Graph, sweep: OsdSweep, extras: Extras) -> Solver:
         tables = Tables.of(graph, "float32")
         state_bytes = graph.num_checks**2 // 8 + 64 * graph.num_variables
         threads = self._threads_that_fit(graph, state_bytes, "OSD")
@@ -81,7 +81,7 @@ class CpuBackend:
             own = np.empty((len(chosen), 0), np.int64) if weights is None else weights
             return _in_parts(
                 lambda part, out: osd.solve(
-                    tables, order, syndromes[part], _ranked(posteriors[part]), own[part], out
+                    tables, sweep, syndromes[part], _ranked(posteriors[part]), own[part], out
                 ),
                 graph.blank_answers(np, len(chosen), extras, "float32"),
                 threads,

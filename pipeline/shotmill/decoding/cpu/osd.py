@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from shotmill.decoding.answers import NO_SOLUTION, Answers
 from shotmill.decoding.cpu.tables import Tables
+from shotmill.decoding.schedule import OsdSweep
 
 Words = NDArray[np.uint64]
 _ONE = np.uint64(1)
@@ -42,17 +43,19 @@ def _first_common(a: Words, b: Words) -> int:
 
 @register_jitable
 def _eliminate(
-    tables: Tables, ranking: NDArray[np.int64], images: Words, pivots: NDArray[np.int64], full: bool
+    tables: Tables, ranking: NDArray[np.int64], images: Words, pivots: NDArray[np.int64], swept: int
 ) -> bool:
     """Give each check in `pivots` the first variable that is independent of those before it.
 
-    Unless `full`, this stops once they span the syndrome. Returns whether they do.
+    Past the `swept` likeliest, this stops once they span the syndrome. Returns whether they do.
     """
     checks, words = tables.num_checks, images.shape[1]
     free, column, syndrome = np.full(words, ~np.uint64(0)), np.empty(words, np.uint64), images[-1]
     changing = np.full(checks + 1, checks)  # an image is its own check until that is a pivot
     rank = 0
-    for variable in ranking:
+    for place, variable in enumerate(ranking):
+        if rank == checks or (place >= swept and _first_common(syndrome, free) == _NONE):
+            break
         column.fill(0)
         _add_column(tables, images, variable, column)
         pivot = _first_common(column, free)
@@ -68,8 +71,6 @@ def _eliminate(
             if images[row, at] & bit:
                 for word in range(words):
                     images[row, word] ^= column[word]
-        if rank == checks or (not full and _first_common(syndrome, free) == _NONE):
-            break
     return _first_common(syndrome, free) == _NONE
 
 
@@ -80,7 +81,7 @@ def _sweep(
     ranking: NDArray[np.int64],
     images: Words,
     pivots: NDArray[np.int64],
-    order: int,
+    sweep: OsdSweep,
 ) -> tuple[np.int64, np.int64]:
     """The one or two other variables that lighten the solution most; the earliest on a tie."""
     change = np.zeros(len(pivots), np.int64)  # in weight, when a check's pivot variable flips
@@ -90,8 +91,8 @@ def _sweep(
             is_other[variable] = False
             used = images[-1, check >> 6] & _bit(check)
             change[check] = -weights[variable] if used else weights[variable]
-    others = [variable for variable in ranking if is_other[variable]]
-    paired = min(order, len(others))
+    others = [variable for variable in ranking[: sweep.variables] if is_other[variable]]
+    paired = min(sweep.order, len(others))
     candidates = [(variable, np.int64(_NONE)) for variable in others]
     candidates.extend([(others[a], others[b]) for a in range(paired) for b in range(a + 1, paired)])
 
@@ -127,7 +128,7 @@ def _include(
 @njit(cache=True, nogil=True)
 def solve(
     tables: Tables,
-    order: int,
+    sweep: OsdSweep,
     syndromes: NDArray[np.uint32],
     rankings: NDArray[np.int64],
     own_weights: NDArray[np.int64],
@@ -149,12 +150,12 @@ def solve(
             if syndromes[shot, check >> 5] >> (check & 31) & 1:
                 images[-1, check >> 6] |= _bit(check)
 
-        out.converged[shot] = _eliminate(tables, ranking, images, pivots, order > 0)
+        out.converged[shot] = _eliminate(tables, ranking, images, pivots, sweep.variables)
         if not out.converged[shot]:
             out.weight[shot] = NO_SOLUTION
             continue
-        if order > 0:
-            for variable in _sweep(tables, weights, ranking, images, pivots, order):
+        if sweep.order > 0:
+            for variable in _sweep(tables, weights, ranking, images, pivots, sweep):
                 if variable != _NONE:
                     _add_column(tables, images, variable, images[-1])
                     _include(tables, weights, variable, out, shot)

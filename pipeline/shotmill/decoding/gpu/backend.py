@@ -20,7 +20,7 @@ from shotmill.decoding.gpu.layout import WARP, Card, ceil_div
 from shotmill.decoding.gpu.source import rows_source, shots_source
 from shotmill.decoding.gpu.streams import device_name
 from shotmill.decoding.graph import Graph
-from shotmill.decoding.schedule import Schedule
+from shotmill.decoding.schedule import OsdSweep, Schedule
 from shotmill.decoding.settings import Precision
 
 _MOST_WORKSPACE_BYTES = 768 << 20
@@ -68,8 +68,8 @@ class GpuBackend:
         cp.get_default_memory_pool().free_all_blocks(cp.cuda.get_current_stream())
         return best != fitting[0]
 
-    def ordered_statistics(self, graph: Graph, order: int, extras: Extras) -> Solver:
-        return GpuSolver(graph, order, extras, self.card)
+    def ordered_statistics(self, graph: Graph, sweep: OsdSweep, extras: Extras) -> Solver:
+        return GpuSolver(graph, sweep, extras, self.card)
 
     def for_rows(self, kernel: str, count: int, *arguments: Any) -> None:
         if kernel == "set_priors":  # CUDA has one for each precision.

@@ -14,7 +14,7 @@ from shotmill.decoding.gpu.direct import direct_layout
 from shotmill.decoding.gpu.launch import PersistentKernel, struct, verdicts
 from shotmill.decoding.gpu.layout import Card, Layout, ceil_div, syndrome_bytes
 from shotmill.decoding.graph import Graph
-from shotmill.decoding.schedule import Schedule
+from shotmill.decoding.schedule import OsdSweep, Schedule
 from shotmill.decoding.settings import Precision
 
 _SPARE_SHAPES = 2  # tried after a wrong one, before the direct design
@@ -155,8 +155,8 @@ class GpuPropagator(_Checked):
 class GpuSolver(_Checked):
     what = "the GPU's OSD kernel"
 
-    def __init__(self, graph: Graph, order: int, extras: Extras, card: Card) -> None:
-        self._order, self._extras, self._card = order, extras, card
+    def __init__(self, graph: Graph, sweep: OsdSweep, extras: Extras, card: Card) -> None:
+        self._sweep, self._extras, self._card = sweep, extras, card
         self._off_chip = card._replace(shared_per_block=0)
         builds = (partial(self._build, graph, extras, each) for each in (card, self._off_chip))
         super().__init__(graph, list(builds))
@@ -169,7 +169,7 @@ class GpuSolver(_Checked):
     def _build(
         self, graph: Graph, extras: Extras, card: Card, *, optimised: bool = True
     ) -> PersistentKernel:
-        program = programs.osd_program(graph, self._order, extras, card)
+        program = programs.osd_program(graph, self._sweep, extras, card)
         return PersistentKernel(program, "solve", graph, optimised=optimised)
 
     def _build_reference(self) -> PersistentKernel:

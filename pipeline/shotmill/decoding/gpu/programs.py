@@ -25,7 +25,7 @@ from shotmill.decoding.gpu.layout import (
 )
 from shotmill.decoding.gpu.source import assemble
 from shotmill.decoding.graph import MESSAGE_CAP, Graph
-from shotmill.decoding.schedule import Schedule
+from shotmill.decoding.schedule import OsdSweep, Schedule
 from shotmill.decoding.settings import Precision
 
 Shape = resident.Shape | tiled.Shape
@@ -147,7 +147,7 @@ def decoder_program(
     )
 
 
-def osd_program(graph: Graph, order: int, extras: Extras, card: Card) -> Program:
+def osd_program(graph: Graph, sweep: OsdSweep, extras: Extras, card: Card) -> Program:
     checks, variables = graph.num_checks, graph.num_variables
     row_bytes = 4 * (word_count(checks) | 1)
     # As `Elimination` and `Scratch` in cuda/osd.cu.
@@ -155,10 +155,11 @@ def osd_program(graph: Graph, order: int, extras: Extras, card: Card) -> Program
     threads = _osd_threads(checks, card.shared_per_sm // (work + 4096))
     work += (threads // WARP + 1) * row_bytes + 4 * (checks + 1) + 16
     shared_bytes = work if work <= card.shared_room(0) else 0
-    scratch_bytes = _aligned(4 * (variables + checks + order) + work - shared_bytes + 32)
+    scratch_bytes = _aligned(4 * (variables + checks + sweep.order) + work - shared_bytes + 32)
     constants = {
         **_sizes(graph, checks, extras),
-        "ORDER": order,
+        "SWEPT": sweep.variables,
+        "ORDER": sweep.order,
         "THREADS": threads,
         "SHARED_BYTES": shared_bytes,
         "SCRATCH_BYTES": scratch_bytes,

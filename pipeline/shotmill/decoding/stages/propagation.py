@@ -14,7 +14,7 @@ from shotmill.decoding.confidence import rough_confidence
 from shotmill.decoding.correlation import Links
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.moves import lighten
-from shotmill.decoding.schedule import Schedule
+from shotmill.decoding.schedule import OsdSweep, Schedule
 from shotmill.decoding.settings import HINT_LEGS, Bp, Precision, Relay
 from shotmill.decoding.shot_priors import BYTES_PER_FAULT, ViewPriors, rows_of, weighed
 from shotmill.decoding.views import OPPOSITE, View, Views
@@ -48,9 +48,8 @@ class GraphDecoder:
             # that need them. A shot that fails keeps its first leg's, so that is all to repeat.
             wanted = Extras(posteriors="peak" if settings.osd_ranking == "lowest" else "answer")
             self._repeat = backend.propagator(graph, schedule._replace(legs=0), precision, wanted)
-            self._solve = backend.ordered_statistics(
-                graph, settings.osd_order, Extras(extras.corrections)
-            )
+            sweep = OsdSweep.of(settings, graph.num_variables)
+            self._solve = backend.ordered_statistics(graph, sweep, Extras(extras.corrections))
 
     def __call__(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
         xp = self._backend.xp

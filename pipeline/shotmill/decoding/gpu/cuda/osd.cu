@@ -124,12 +124,12 @@ class Solver {
     return NONE;
   }
 
-  // Gives each check the first variable that is independent of those before it. OSD-0 stops
-  // once they span the syndrome.
+  // Gives each check the first variable that is independent of those before it. Past the
+  // SWEPT likeliest variables, this stops once they span the syndrome.
   INLINE void eliminate() {
     __shared__ u32 offers[WARPS];
     for (u32 next = 0, rank = 0; next < VARIABLES && rank < CHECKS; next += WARPS) {
-      if (ORDER == 0 && first_free_bit(work.images[CHECKS]) == NONE) return;
+      if (next >= SWEPT && first_free_bit(work.images[CHECKS]) == NONE) return;
       u32 variable = next + warp < VARIABLES ? scratch.ranking[next + warp] : NONE;
       u32* column = work.columns[warp];
       for (u32 word = member; word < CHECK_WORDS; word += WARP)
@@ -184,8 +184,8 @@ class Solver {
     }
     if (warp == 0) {
       u32 count = 0;
-      for (u32 base = 0; base < VARIABLES && count < ORDER; base += WARP) {
-        const u32 variable = base + member < VARIABLES ? scratch.ranking[base + member] : NONE;
+      for (u32 base = 0; base < SWEPT && count < ORDER; base += WARP) {
+        const u32 variable = base + member < SWEPT ? scratch.ranking[base + member] : NONE;
         const u32 others = __ballot_sync(ALL, variable != NONE);
         const u32 place = count + __popc(others & (1u << member) - 1);
         if (variable != NONE && place < ORDER) scratch.paired[place] = variable;
@@ -196,13 +196,13 @@ class Solver {
     __syncthreads();
 
     const auto candidate = [&](u32 index) {
-      if (index < VARIABLES) return make_uint2(scratch.ranking[index], NONE);
-      const u32 a = (index - VARIABLES) / paired, b = (index - VARIABLES) % paired;
+      if (index < SWEPT) return make_uint2(scratch.ranking[index], NONE);
+      const u32 a = (index - SWEPT) / paired, b = (index - SWEPT) % paired;
       return a < b ? make_uint2(scratch.paired[a], scratch.paired[b]) : make_uint2(NONE, NONE);
     };
     i64 own_least = 0;
     u32 own_best = NONE;
-    for (u32 index = threadIdx.x; index < VARIABLES + paired * paired; index += THREADS)
+    for (u32 index = threadIdx.x; index < SWEPT + paired * paired; index += THREADS)
       if (const i64 cost = cost_of(candidate(index)); cost < own_least)
         own_least = cost, own_best = index;
     if (own_least < 0) atomicMin(&least, own_least);
