@@ -103,6 +103,18 @@ def test_osd_leaves_converged_shots_alone(model, events, backend):
     assert (plain.corrections == mended.corrections)[plain.converged].all()
 
 
+def test_a_sweep_over_more_faults_finds_lighter_solutions(model, events, backend):
+    sweeps = [{"osd_order": 0}, *({"osd_order": 7, "osd_faults": n} for n in (1, 80, 10**6, None))]
+    none, one, some, too_many, every = (
+        Decoder(model, MinSum(max_iterations=5, **sweep), backend=backend).decode(events).weight
+        for sweep in sweeps
+    )
+    np.testing.assert_array_equal(none, one)  # The likeliest fault is always a pivot.
+    np.testing.assert_array_equal(too_many, every)
+    assert ((every <= some) & (some <= none)).all()
+    assert every.sum() < some.sum() < none.sum()
+
+
 def test_the_lowest_posterior_ranks_better_with_all_detectors(model, backend):
     events, truth = stim_shots(model, 600)
 
@@ -157,6 +169,7 @@ def test_a_gpu_is_never_swapped_for_a_cpu(model, monkeypatch):
         ({"gamma0": float("nan")}, "gamma0"),
         ({"osd_order": True}, "must be a number"),
         ({"osd_ranking": "lowest"}, "Set osd_order"),
+        ({"osd_order": 0, "osd_faults": 5}, "osd_order is at least 1"),
     ],
 )
 def test_bad_settings_are_refused(options, message):

@@ -9,8 +9,10 @@ from scipy.special import expit
 
 from shotmill import Auto, Decoder, MinSum, Model, Relay, SumProduct, default_decoder
 from shotmill.decoding import bits
+from shotmill.decoding.answers import Answers
 from shotmill.decoding.devices import open_backend
 from shotmill.decoding.precision import with_precision
+from shotmill.decoding.recipe import Recipe
 from shotmill.decoding.stages.propagation import Disturbance, PriorMaker
 from shotmill.decoding.views import Views
 from shotmill.sampling.experiment import Experiment, Job
@@ -86,6 +88,18 @@ def test_the_default_is_no_worse_than_relay_5_or_osd(backend):
     assert ours.sum() > 200
     for theirs in (Relay(solutions=5), MinSum(max_iterations=80, osd_order=10)):
         assert not significantly_worse(ours, failures(model, theirs, backend, 4000))
+
+
+def test_an_attempt_gives_the_final_answers_of_the_shots_that_need_no_more(backend):
+    model = built_in("bb144", 0.002, rounds=2)
+    device = open_backend(backend)
+    chain = Recipe.of(model, with_precision(default_decoder(model), backend)).build(device)
+    events = device.xp.asarray(bits.pack(stim_shots(model, 200)[0]))
+    needs_more, *attempted = map(device.to_host, chain.attempt(events))
+    final = Answers(*map(device.to_host, chain.decode(events)))
+    assert set(final.stage[~needs_more]) == {0, 1}
+    assert final.stage[needs_more].min() == 2
+    np.testing.assert_equal(Answers(*attempted).take(~needs_more), final.take(~needs_more))
 
 
 def test_the_defaults_corrections_are_in_the_models_own_columns(backend):

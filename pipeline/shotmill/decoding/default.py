@@ -36,6 +36,7 @@ _ONE_FAULT_DISTANCE, _TWO_FAULT_DISTANCE = 3, 5  # the least that correct so man
 _LOW_DISTANCE = 7
 _CLOSE_GAP = 8.0  # Only a shot with so light a rival is worth the largest ensemble.
 _LONG_LEGS: dict[str, Any] = {"first_iterations": 40, "leg_iterations": 40}
+_SWEPT_PER_CHECK = 2  # OSD's sweep seldom gains from a fault that ranks lower.
 
 
 def default_decoder(model: Model, *, effort: Effort = "normal") -> Cascade | Parts:
@@ -99,19 +100,27 @@ def _bp_stages(views: Views, effort: Effort, quick: list[Pairing]) -> tuple[Stag
 
 def _is_robust(views: Views) -> bool:
     """Whether a solution that BP finds in one basis, however it is found, is seldom wrong."""
-    return views.distance == HIGH_DISTANCE and views.bases_are_whole
+    return views.distance >= HIGH_DISTANCE and views.bases_are_whole
 
 
 def _quick_bp(views: Views, effort: Effort) -> list[Relay]:
     if effort == "high" or views.distance < _LOW_DISTANCE:
         return []
     if _is_robust(views):
+        legs = 3 if views.distance == HIGH_DISTANCE else 8
         return [
-            Relay(detectors="basis", first_iterations=12, legs=0),
-            Relay(detectors="correlated", legs=3, solutions=2, min_solutions=2, **_LONG_LEGS),
+            _damped("basis", views.distance // 2, 0.55),
+            _damped("correlated", views.distance, 0.6),
+            Relay(detectors="correlated", legs=legs, solutions=2, min_solutions=2, **_LONG_LEGS),
         ]
     detectors: Detectors = "basis" if views.bases_are_whole else "all"
     return [Relay(detectors=detectors, first_iterations=views.distance // 2, legs=0)]
+
+
+def _damped(detectors: Detectors, iterations: int, scale: float) -> Relay:
+    """Strong memory and weak messages settle an easy shot in half the usual iterations. Given
+    more, they would also settle a close call, and sooner the lower the distance."""
+    return Relay(detectors=detectors, first_iterations=iterations, legs=0, gamma0=0.45, scale=scale)
 
 
 def _ensembles(views: Views, effort: Effort) -> list[Ensemble]:
@@ -120,6 +129,8 @@ def _ensembles(views: Views, effort: Effort) -> list[Ensemble]:
     osd_order = 10 if checks <= MOST_OSD_CHECKS else None
     brief = Relay(first_iterations=20, legs=2, leg_iterations=20)
     thorough = Relay(first_iterations=30, legs=5, leg_iterations=30, osd_order=osd_order)
+    if osd_order and effort == "normal":
+        thorough = thorough.model_copy(update={"osd_faults": _SWEPT_PER_CHECK * checks})
     damped = thorough.model_copy(update={"legs": 3, "scale": 0.85})
     if effort == "high":
         large = [

@@ -9,7 +9,7 @@ from shotmill.problems.draws import new_state
 from shotmill.problems.keys import row_keys
 from shotmill.problems.light_logicals import light_logicals
 
-HIGH_DISTANCE = 12
+HIGH_DISTANCE, VERY_HIGH_DISTANCE = 12, 16
 _TRIALS = 32
 _MOST_CHECKS, _NEIGHBOURHOODS = 1000, 8  # A larger graph is searched in a few neighbourhoods.
 _VARIABLES_PER_CHECK = 12
@@ -18,13 +18,16 @@ _FEW, _NEARLY_HIGH = 8, 10
 
 
 def rough_distance(graph: Graph) -> int:
-    """The fewest variables found that flip an observable and fire no check, up to HIGH_DISTANCE.
+    """The fewest variables found that flip an observable and fire no check. From HIGH_DISTANCE
+    on, it is rounded down to that or to VERY_HIGH_DISTANCE.
 
-    A few such sets that are nearly that large cause few errors, so they are overlooked. The gross
-    code's circuit has these.
+    A few such sets that are nearly as large as HIGH_DISTANCE cause few errors, so they are
+    overlooked. The gross code's circuit has these.
     """
-    counts = logicals_by_weight(graph, HIGH_DISTANCE, _TRIALS)
-    if counts.sum() <= _FEW and not counts[:_NEARLY_HIGH].any():
+    counts = logicals_by_weight(graph, VERY_HIGH_DISTANCE, _TRIALS)
+    if not counts.any():
+        return VERY_HIGH_DISTANCE
+    if counts[:HIGH_DISTANCE].sum() <= _FEW and not counts[:_NEARLY_HIGH].any():
         return HIGH_DISTANCE
     return int(np.flatnonzero(counts)[0])
 

@@ -203,8 +203,8 @@ class Views:
 
     @property
     def distance(self) -> int:
-        """A rough upper bound on the fewest faults that make an unseen logical error. It is
-        HIGH_DISTANCE if none were found that are fewer."""
+        """A rough upper bound on the fewest faults that make an unseen logical error, as
+        `rough_distance` rounds it."""
         if self.window:
             return self.window.distance
         if self.sample is not self:

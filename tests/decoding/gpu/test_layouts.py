@@ -122,7 +122,9 @@ def test_every_kernel_compiles(card):
         kernel_source(16),
         (ROOT / "pipeline/shotmill/timing/wait.cu").read_text(),
         programs.osd_program(graph, OsdSweep(0, 0), plain, card).source,
-        programs.osd_program(graph, OsdSweep(50, 10), everything, card._replace(shared_per_block=0)).source,
+        programs.osd_program(
+            graph, OsdSweep(50, 10), everything, card._replace(shared_per_block=0)
+        ).source,
         *(programs.decoder_program(graph, *each, card.arch).source for each in variants),
     ]
 

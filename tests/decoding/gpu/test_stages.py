@@ -35,6 +35,10 @@ CASES = {
     "default, distance 5": (lambda: built_in("surface", 0.003, distance=5), DEFAULT),
     "default, matching": (lambda: built_in("surface", 0.007, distance=11), DEFAULT),
     "default, windows": (lambda: built_in("surface", 0.005, distance=5, rounds=19), DEFAULT),
+    "short sweep": (
+        lambda: built_in("bb72", 0.008, rounds=2),
+        MinSum(max_iterations=3, detectors="basis", osd_order=10, osd_faults=75),
+    ),
     "table": (lambda: built_in("surface", 0.03, distance=3, rounds=2), Table()),
     "parts": (side_by_side, DEFAULT),
     "many observables": (many_observables, MinSum(max_iterations=4, osd_order=0)),

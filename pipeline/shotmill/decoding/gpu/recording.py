@@ -41,7 +41,7 @@ class Recording:
                 self._graph = self._stream.end_capture()
 
     def _copy(self, target: int, source: int, size: int) -> None:
-        """CuPy's own copies refuse to be recorded, since it cannot know that the host's memory stays."""
+        """CuPy's own copies refuse to be recorded, in case the host's memory is freed."""
         if size:
             kind = cp.cuda.runtime.memcpyDefault
             cp.cuda.runtime.memcpyAsync(target, source, size, kind, self._stream.ptr)

@@ -18,7 +18,8 @@ from shotmill.sampling.rare.thinning import Failures, find_roots, step_down
 COUNTING = Ladder((0,), (0,))
 
 # Roots cost more at a lower scale, but more of them hold the failures that matter at the bottom.
-_START_RATE = 5e-4
+# So the ladder starts below this rate, where a root costs as much as so many tries at each level.
+_START_RATE, _ROOT_TRIES = 5e-4, 100
 _KEPT_WEIGHT = 0.3  # by one step
 _PILOT_INDEX = 2**63 - 1  # No shot of the estimate has this index.
 _SEARCH_SHOTS, _SEARCH_FAILURES, _SEARCH_FACTOR = 512, 4, 1.25
@@ -40,15 +41,12 @@ def choose_ladder(space: Hits) -> Ladder:
     if (scale := _failing_scale(space, key)) is None or scale == 1:
         return COUNTING
     levels = _trial(space, draw(key, 0), scale)
-    first = next((i for i, level in enumerate(levels) if level.rate <= _START_RATE), len(levels))
-    if len(levels := levels[first:]) < 2:
+    levels, root_cost = _from_start(space, draw(key, 1), levels)
+    if len(levels) < 2:
         return COUNTING
     kept = np.linspace(0, len(levels) - 1, min(len(levels), MOST_LEVELS)).round().astype(int)
     scales, rates, costs = np.array(levels)[kept].T
-    root_cost, error_cost = (
-        _shot_cost(space, draw(key, 1), level.scale) / level.rate
-        for level in (levels[0], levels[-1])
-    )
+    error_cost = _failure_cost(space, draw(key, 1), levels[-1])
     copies = np.clip(5 * np.sqrt(root_cost / costs[1:].sum()), _LEAST_COPIES, _MOST_COPIES)
     if error_cost < _ROOTS_PER_ERROR * (root_cost + copies * costs[1:].sum()):
         return COUNTING
@@ -56,10 +54,21 @@ def choose_ladder(space: Hits) -> Ladder:
     return Ladder.of(scales, [1, *(rates[:-1] / rates[0] / copies)])
 
 
-def _shot_cost(space: Hits, key: Array, scale: float) -> float:
+def _from_start(space: Hits, key: Array, levels: list[_Level]) -> tuple[list[_Level], float]:
+    """The levels from the one at which to look for roots, and the cost of a root there."""
+    for first, level in enumerate(levels):
+        if level.rate <= _START_RATE:
+            cost = _failure_cost(space, key, level)
+            if cost >= _ROOT_TRIES * sum(each.cost for each in levels[first + 1 :]):
+                return levels[first:], cost
+    return [], 0
+
+
+def _failure_cost(space: Hits, key: Array, level: _Level) -> float:
+    """Of drawing and decoding shots at that level until one fails."""
     before = space.cost
-    find_roots(space, key, range(_SEARCH_SHOTS), scale)
-    return (space.cost - before) / _SEARCH_SHOTS
+    find_roots(space, key, range(_SEARCH_SHOTS), level.scale)
+    return (space.cost - before) / _SEARCH_SHOTS / level.rate
 
 
 def _check_lone_faults(space: Hits, top: _Level, bottom: _Level) -> None:
