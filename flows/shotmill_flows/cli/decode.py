@@ -5,20 +5,25 @@ import stat
 import sys
 import tomllib
 from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import IO, Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from shotmill.decoding.decoder import Decoder
+from shotmill.decoding.devices import BackendChoice
 from shotmill.decoding.settings import Auto, Settings, Tagged
 from shotmill.decoding.stages.custom_files import with_files_in
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.atomic import atomic_file
 from shotmill.formats.shot_files import Format, ShotFormat, Shots
 from shotmill.formats.text_files import parse_file
+from shotmill.problems.model import Model
 from shotmill.strict import explain
+
+T = TypeVar("T")
 
 
 class Summary(NamedTuple):
@@ -45,6 +50,21 @@ def parse_decoder(text: str) -> Settings | Auto:
         except ValidationError as error:
             raise ShotmillError(explain(error, data)) from None
         return with_files_in(Path(text).parent if text.endswith(".toml") else Path(), settings)
+
+
+def prepare_decoder(
+    dem: Path | None, circuit: Path | None, decoder: str, backend: BackendChoice
+) -> Decoder:
+    settings = parse_decoder(decoder)
+    if dem and not circuit:
+        model = Model.from_dem(dem)
+    elif circuit and not dem:
+        model = Model.from_circuit(circuit)
+    else:
+        raise ShotmillError("give either --dem or --circuit")
+    if not model.num_observables:
+        raise ShotmillError(f"{dem or circuit} has no observables, so there is nothing to predict")
+    return Decoder(model, settings, backend=backend)
 
 
 def check_target(target: Path | None, source: Path | None, *others: Path | None) -> None:
@@ -76,8 +96,13 @@ def decode_file(
     with (
         source.open("rb") if source else nullcontext(sys.stdin.buffer) as stream,
         _open_target(target) if target else nullcontext(sys.stdout.buffer) as out,
+        ThreadPoolExecutor(1) as thread,
     ):
-        for events, truth in _pieces(reader, stream, source or "standard input"):
+        pieces = _pieces(reader, stream, source or "standard input")
+        # A pipe could block the thread for ever, and parsing text would hold the interpreter.
+        if source_format == "b8" and _regular_file(stream):
+            pieces = _read_ahead(pieces, thread)
+        for events, truth in pieces:
             result = decoder.decode(events, bit_packed=True)
             writer.write(out, result.observables)
             summary = Summary(
@@ -94,7 +119,15 @@ def _pieces(reader: ShotFormat, stream: BinaryIO, name: object) -> Iterator[tupl
         yield from reader.read(stream)
 
 
-def _regular_file(file: Path | IO[str]) -> os.stat_result | None:
+def _read_ahead(pieces: Iterator[T], thread: Executor) -> Iterator[T]:
+    """Each piece is read while the one before it is decoded."""
+    following = thread.submit(next, pieces, None)
+    while (piece := following.result()) is not None:
+        following = thread.submit(next, pieces, None)
+        yield piece
+
+
+def _regular_file(file: Path | IO[Any]) -> os.stat_result | None:
     with suppress(OSError):  # It does not exist yet, or it is a stream in memory.
         status = file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
         return status if stat.S_ISREG(status.st_mode) else None

@@ -26,6 +26,7 @@ from shotmill_flows.cli.options import (
     path_option,
 )
 from shotmill_flows.cli.signals import interrupt, stopping_with
+from shotmill_flows.garbage import collection_put_off
 from shotmill_flows.terminal import PlainConsole, printable_lines
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -126,20 +127,12 @@ def decode(
     backend: Backend = "auto",
 ) -> None:
     """Decode recorded shots, in Stim's formats."""
-    from shotmill import Decoder, Model
-    from shotmill_flows.cli.decode import check_target, decode_file, parse_decoder
+    with collection_put_off():
+        from shotmill_flows.cli.decode import check_target, decode_file, prepare_decoder
 
-    check_target(out, source, dem, circuit, Path(decoder) if decoder.endswith(".toml") else None)
-    settings = parse_decoder(decoder)
-    if dem and not circuit:
-        model = Model.from_dem(dem)
-    elif circuit and not dem:
-        model = Model.from_circuit(circuit)
-    else:
-        raise ShotmillError("give either --dem or --circuit")
-    if not model.num_observables:
-        raise ShotmillError(f"{dem or circuit} has no observables, so there is nothing to predict")
-    ready = Decoder(model, settings, backend=backend)
+        settings_file = Path(decoder) if decoder.endswith(".toml") else None
+        check_target(out, source, dem, circuit, settings_file)
+        ready = prepare_decoder(dem, circuit, decoder, backend)
     with stopping_with(interrupt):
         summary = decode_file(ready, source, source_format, out, out_format, appended=appended)
     errors = f", {summary.errors:,} errors" if appended else ""

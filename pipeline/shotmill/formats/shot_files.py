@@ -1,7 +1,7 @@
 """Streams of shots in Stim's formats, a piece at a time.
 
 Stim reads one bit at a time, which is tens of times slower than a GPU decodes. The b8 and 01
-formats are already arrays, so NumPy reads them. Stim parses the others, and writes all of them.
+formats are already arrays, so NumPy reads and writes them. Stim does the others.
 """
 
 import io
@@ -71,10 +71,20 @@ class ShotFormat:
     def write(self, stream: BinaryIO, shots: Shots) -> None:
         if self.name == "ptb64" and len(shots) % _GROUP:
             raise ShotmillError(f"ptb64 needs a multiple of {_GROUP} shots. Choose another format.")
+        stream.write(self._encode(shots))
+
+    def _encode(self, shots: Shots) -> bytes:
+        if self.name == "b8":
+            return shots.tobytes()
+        if self.name == "01":
+            lines = np.unpackbits(shots, axis=1, count=self._bits + 1, bitorder="little")
+            lines += np.uint8(ord("0"))
+            lines[:, -1] = ord("\n")
+            return lines.tobytes()
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "piece")
             stim.write_shot_data_file(data=shots, path=path, **self._arguments())
-            stream.write(path.read_bytes())
+            return path.read_bytes()
 
     def _arguments(self) -> dict[str, object]:
         sizes = {"num_detectors": self.detectors, "num_observables": self.observables}

@@ -17,6 +17,7 @@ from shotmill.problems.circuit_text import rewrite
 from shotmill.problems.dem import read_faults
 
 _PROBE = 1e-7  # the probability of each substitute fault
+_X, _Y, _Z = (f"{pauli}_ERROR({_PROBE})" for pauli in "XYZ")
 
 
 def find_basis_detectors(circuit: stim.Circuit) -> NDArray[np.int64]:
@@ -29,13 +30,14 @@ def find_basis_detectors(circuit: stim.Circuit) -> NDArray[np.int64]:
             "decoding by basis needs an observable to tell the basis by, and this circuit has "
             'none. Use detectors="all".'
         )
-    lone = _probe(circuit, ["X_ERROR", "Z_ERROR"])
+    lone = _faults_of(probed := rewrite(circuit, _with_lone_faults))
     links = sparse.block_array([[None, lone[0]], [lone[0].T, None]])
     component = connected_components(links, directed=False)[1][: lone[0].shape[0]]
     kept = np.isin(component, component[detectors:])
 
     # Where the kept rows see just one of X and Z, they see Y exactly as often as those two.
-    if _faults_seen(*lone, kept) != _faults_seen(*_probe(circuit, ["Y_ERROR"]), kept):
+    with_y = probed.replace(_X, _Y).replace(_Z, "Z_ERROR(0)")
+    if _faults_seen(*lone, kept) != _faults_seen(*_faults_of(with_y), kept):
         raise ShotmillError(
             "decoding by basis needs a CSS memory in one basis, but here both X and Z faults on "
             'the same qubit reach the observables\' detectors. Use detectors="all".'
@@ -43,19 +45,19 @@ def find_basis_detectors(circuit: stim.Circuit) -> NDArray[np.int64]:
     return np.flatnonzero(kept[:detectors])
 
 
-def _probe(circuit: stim.Circuit, faults: list[str]) -> tuple[BitMatrix, NDArray[np.float64]]:
-    """The faults of the circuit with each noise channel swapped for `faults` on its qubits."""
+def _with_lone_faults(instruction: stim.CircuitInstruction) -> str:
+    """A noise channel is swapped for an X and a Z fault on each of its qubits."""
+    gate = stim.gate_data(instruction.name)
+    heralded = instruction.name.startswith("HERALDED")
+    if not gate.is_noisy_gate or (gate.produces_measurements and not heralded):
+        return str(instruction)
+    qubits = [str(target.value) for target in instruction.targets_copy()]
+    lines = [f"{fault} {' '.join(qubits)}" for fault in (_X, _Z)]
+    return "\n".join([*lines, "MPAD" + " 0" * len(qubits)] if heralded else lines)
 
-    def swap(instruction: stim.CircuitInstruction) -> str:
-        gate = stim.gate_data(instruction.name)
-        heralded = instruction.name.startswith("HERALDED")
-        if not gate.is_noisy_gate or (gate.produces_measurements and not heralded):
-            return str(instruction)
-        qubits = [str(target.value) for target in instruction.targets_copy()]
-        lines = [f"{fault}({_PROBE}) {' '.join(qubits)}" for fault in faults]
-        return "\n".join([*lines, "MPAD" + " 0" * len(qubits)] if heralded else lines)
 
-    return read_faults(stim.Circuit(rewrite(circuit, swap)).detector_error_model())
+def _faults_of(circuit: str) -> tuple[BitMatrix, NDArray[np.float64]]:
+    return read_faults(stim.Circuit(circuit).detector_error_model())
 
 
 def _faults_seen(symptoms: BitMatrix, priors: NDArray[np.float64], rows: NDArray[np.bool_]) -> int:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from threading import Lock
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import psutil
+from cachetools import TTLCache, cached
 from numpy.typing import NDArray
 
 from shotmill.decoding import bits
@@ -24,6 +26,7 @@ from shotmill.decoding.settings import Precision
 _MOST_WORKSPACE_BYTES = 64 << 20  # a thread
 _PARTS_PER_THREAD = 4  # evens out threads that meet hard shots
 _LEAST_PART_EDGES = 1_000_000  # less work than this is not worth a thread
+_FREE_BYTES_SECONDS = 0.1  # Asking takes longer than making a small graph's tables.
 
 
 class CpuBackend:
@@ -103,6 +106,7 @@ class CpuBackend:
         return max(1, min(self._threads, free // 2 // max(1, state_bytes)))
 
 
+@cached(TTLCache(1, _FREE_BYTES_SECONDS), lock=Lock())
 def _free_bytes() -> int:
     return int(psutil.virtual_memory().available)
 
