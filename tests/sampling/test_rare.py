@@ -4,14 +4,19 @@ from functools import cache
 
 import numpy as np
 import pytest
+from scipy.sparse import block_diag
 from scipy.stats import ttest_1samp
 
 from shotmill import Decoder, MinSum, Model, ShotmillError, Stop, Table
+from shotmill.analysis.estimates import estimate_variables
 from shotmill.analysis.rates import likelihood_interval
 from shotmill.decoding.devices import open_backend
+from shotmill.decoding.views import Views
 from shotmill.sampling.blocks import block_edges
 from shotmill.sampling.experiment import Batch, Experiment, Job
-from shotmill.sampling.rare.ladder import Ladder, from_log
+from shotmill.sampling.rare.ladder import Ladder, from_log, from_stored, to_log, to_stored
+from shotmill.sampling.rare.lower_bound import lower_bound
+from shotmill.sweep.identity import RARE_REVISION
 from shotmill.sweep.rare_totals import RareTotals
 from support import built_in
 
@@ -31,12 +36,20 @@ def surface(p):
     return Model.from_matrices(checks, p, [np.isin(np.arange(13), (0, 5, 10))])
 
 
+def side_by_side(*models):
+    checks, flips = (block_diag([getattr(m, k) for m in models]) for k in ("checks", "observables"))
+    return Model.from_matrices(checks, np.concatenate([m.priors for m in models]), flips)
+
+
+HEAVY_TAIL = "heavy tail, 1e-11"
 CASES = {
     "repetition, 1e-6": (repetition(5, 5e-3), Table()),
     "repetition, 1e-12": (repetition(9, 1.5e-3), Table()),
     "repetition, 1e-20": (repetition(7, 4e-6), Table()),
     "surface, 1e-13": (surface(1e-7), Table()),
     "not monotone, 1e-9": (repetition(11, 2e-5), BRIEF),
+    # The short code rules the rate, but has too few of the failures at raised noise for the pilot.
+    HEAVY_TAIL: (side_by_side(repetition(11, 1e-4), repetition(3, 2.5e-6)), Table()),
 }
 
 
@@ -77,7 +90,7 @@ def test_the_brief_decoder_is_not_monotone():
     assert (fails & ~fails[np.arange(len(fails)) | 1 << 3]).sum() > 100
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name != HEAVY_TAIL])
 def test_a_few_estimates_are_near_the_exact_rate(name):
     ratios, coverage, _ = ratios_and_coverage(name, range(3))
     assert coverage == 1
@@ -101,6 +114,36 @@ def test_the_result_depends_on_neither_batches_nor_memory_nor_backend(backend):
     small = run(model, settings, 0, backend, size=1 << 15, workspace=1 << 21)
     assert small.counts() == run(model, settings, 0).counts()
     assert small.ended_by == "relative_error"
+
+
+def test_a_heavy_tail_is_estimated_rightly_and_as_it_was():
+    """If this estimate changes, `RARE_REVISION` must be raised."""
+    totals, (fails, chances) = run(*CASES[HEAVY_TAIL], 0), every_set(HEAVY_TAIL)
+    assert totals.rate / chances[fails].sum() == pytest.approx(1, abs=0.3)
+    assert (RARE_REVISION, totals.shots, f"{totals.rate:.6g}") == (2, 2539520, "1.71171e-11")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_lower_bound_is_one_and_is_exact_for_a_repetition_code(name):
+    fails, chances = every_set(name)
+    ratio = lower_bound(Views(CASES[name][0])) / chances[fails].sum()
+    assert ratio == pytest.approx(1) if name.startswith("repetition") else 0 < ratio <= 1
+
+
+def test_an_estimate_far_below_the_lower_bound_is_worth_one_error():
+    model, settings = CASES["repetition, 1e-6"]
+    stored = run(model, settings, 0).counts()
+    stored["log_lower_bound"] += int(to_log(4))
+    totals = RareTotals(Stop(relative_error=0.15), settings, 1, stored)
+    assert (totals.worth, totals.finished) == (1, False)
+    assert estimate_variables({k: np.array([v]) for k, v in stored.items()})["worth"] == 1
+
+
+def test_sums_of_any_size_are_stored_whole_and_in_order():
+    sums = np.array([0, 1, 2**52 - 1, 2**52, 2**52 + 1, 2.0**63, 1e100])
+    assert to_stored(sums).tolist()[:5] == sums.tolist()[:5]
+    assert (np.diff(to_stored(sums)) > 0).all()
+    np.testing.assert_array_equal(from_stored(to_stored(sums)), sums)
 
 
 def test_the_pilot_starts_where_roots_are_scarce_and_ends_at_the_model():

@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 
 from shotmill.sampling.counters import Variable
 from shotmill.sampling.rare import ladder as stored
-from shotmill.sampling.rare.ladder import KEPT_SETS, MOST_SET_FAULTS, from_log, rate_of, worth_of
+from shotmill.sampling.rare.ladder import (
+    KEPT_SETS,
+    MOST_SET_FAULTS,
+    from_log,
+    from_stored,
+    rate_of,
+    worth_of,
+)
 
 MEANINGS = {
     "root_shots": "shots drawn at raised noise. It is 0 for a point whose errors were counted",
@@ -55,8 +62,8 @@ def _from_sums(counters: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
     shots = counters[stored.ROOT_SHOTS.name]
     levels = counters[stored.LEVELS.name] * (shots > 0)
     most = levels.max(initial=1)
-    variables = stored.SCALES, stored.UNITS, stored.SUMS, stored.SQUARES
-    scales, units, sums, squares = (columns(each, most) for each in variables)
+    scales, units = (columns(each, most) for each in (stored.SCALES, stored.UNITS))
+    sums, squares = (from_stored(columns(each, most)) for each in (stored.SUMS, stored.SQUARES))
     ladder = [from_log(scales), rate_of(units, sums, shots[:, None]), worth_of(sums, squares)]
     scale, rate, worth = np.where(np.arange(most) < levels[:, None], ladder, np.nan)
     bottom, along = (np.arange(len(shots)), levels - 1), ("point", DIMENSIONS[0])
@@ -64,7 +71,7 @@ def _from_sums(counters: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
     return {
         "root_shots": ("point", shots),
         "estimated_rate": ("point", rate[bottom]),
-        "worth": ("point", worth[bottom]),
+        "worth": ("point", stored.backed(worth[bottom], rate[bottom], counters[stored.BOUND.name])),
         "ladder_scale": (along, scale),
         "ladder_rate": (along, rate),
         "ladder_worth": (along, worth),

@@ -1,5 +1,7 @@
 """A quick, rough estimate of a graph's distance, from which the default decides how wary to be."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import breadth_first_order
@@ -7,7 +9,7 @@ from scipy.sparse.csgraph import breadth_first_order
 from shotmill.decoding.graph import Graph
 from shotmill.problems.draws import new_state
 from shotmill.problems.keys import row_keys
-from shotmill.problems.light_logicals import light_logicals
+from shotmill.problems.light_logicals import Found, light_logicals
 
 HIGH_DISTANCE, VERY_HIGH_DISTANCE = 12, 16
 _TRIALS = 32
@@ -34,12 +36,28 @@ def rough_distance(graph: Graph) -> int:
 
 def logicals_by_weight(graph: Graph, most: int, trials: int) -> NDArray[np.int64]:
     """How many logical errors so many trials find, of each number of variables below `most`."""
+    counts = (found.counts for _, found in _searches(graph, most, trials))
+    return sum(counts, np.zeros(most, np.int64))
+
+
+def lightest_logical(graph: Graph) -> NDArray[np.int64]:
+    """The variables of the smallest logical error that is found. There may be none."""
+    examples = (
+        inside[found.example[found.example >= 0]]
+        for inside, found in _searches(graph, VERY_HIGH_DISTANCE + 1, _TRIALS)
+        if found.counts.any()
+    )
+    return min(examples, key=len, default=np.empty(0, np.int64))
+
+
+def _searches(graph: Graph, most: int, trials: int) -> Iterator[tuple[NDArray[np.int64], Found]]:
+    """The variables of each neighbourhood, and what was found among them."""
     is_usable = graph.probabilities >= _NEGLIGIBLE * graph.probabilities.max(initial=0)
     flipping = np.flatnonzero(is_usable & (np.diff(graph.observables.indptr) > 0))
     flipping = flipping[np.argsort(row_keys(flipping))]
     neighbours = graph.checks.astype(np.bool_) @ graph.checks.T.astype(np.bool_)
     centres = flipping[: 1 if graph.num_checks <= _MOST_CHECKS else min(trials, _NEIGHBOURHOODS)]
-    counts, state = np.zeros(most, np.int64), new_state()
+    state = new_state()
     for centre in centres:
         checks = graph.checks
         if graph.num_checks > _MOST_CHECKS:
@@ -52,5 +70,4 @@ def logicals_by_weight(graph: Graph, most: int, trials: int) -> NDArray[np.int64
         if len(firsts := np.searchsorted(inside, flipping[np.isin(flipping, inside)])):
             searched = checks[:, inside], graph.observables[:, inside]
             firsts = np.resize(firsts, trials // len(centres))
-            counts += light_logicals(*searched, firsts, len(inside), most, state).counts
-    return counts
+            yield inside, light_logicals(*searched, firsts, len(inside), most, state)

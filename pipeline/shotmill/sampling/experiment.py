@@ -21,7 +21,8 @@ from shotmill.decoding.stages.baseline import FindCode, find_code
 from shotmill.problems.model import Model
 from shotmill.sampling.counters import FAILED_SHOTS_KEPT, Outcomes
 from shotmill.sampling.rare.hits import Hits
-from shotmill.sampling.rare.ladder import SCALES, UNITS, Ladder
+from shotmill.sampling.rare.ladder import BOUND, LEVELS, SCALES, UNITS, Ladder, to_log
+from shotmill.sampling.rare.lower_bound import lower_bound
 from shotmill.sampling.rare.pilot import choose_ladder
 from shotmill.sampling.rare.thinning import descend
 from shotmill.sampling.shots import FaultTables, ShotSource, shot_source, split_row
@@ -105,7 +106,10 @@ class Experiment:
         if ladder.levels:
             return BlockCounts(*descend(self._hits, ladder, bounds))
         scales, units = np.array(choose_ladder(self._hits))
-        return BlockCounts({SCALES.name: scales, UNITS.name: units}, np.empty(0, np.int64))
+        chosen = {LEVELS.name: np.array([len(scales)]), SCALES.name: scales, UNITS.name: units}
+        if len(scales) > 1 and (bound := lower_bound(self._recipe.views)):
+            chosen[BOUND.name] = to_log([bound])
+        return BlockCounts(chosen, np.empty(0, np.int64))
 
     @cached_property
     def _hits(self) -> Hits:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from shotmill.decoding.settings import Settings
 from shotmill.sampling.counters import Variable
@@ -15,15 +15,18 @@ from shotmill.sampling.rare.ladder import (
     LEAST_WORTH,
     MOST_LEVELS,
     MOST_SET_FAULTS,
+    Floats,
     Ladder,
 )
 from shotmill.sampling.tally import Counts
 from shotmill.sweep.spec import Stop
 from shotmill.sweep.totals import PointTotals
 
-_WIDTHS = {rare.LEVELS: 1, rare.ROOT_SHOTS: 1, rare.FAILING: KEPT_SETS * MOST_SET_FAULTS}
+_WIDTHS = dict.fromkeys((rare.LEVELS, rare.ROOT_SHOTS, rare.BOUND), 1)
+_WIDTHS[rare.FAILING] = KEPT_SETS * MOST_SET_FAULTS
 _WIDTHS |= dict.fromkeys((rare.SCALES, rare.UNITS, rare.SUMS, rare.SQUARES), MOST_LEVELS)
 _COLUMNS = {each.name: list(map(each.column, range(width))) for each, width in _WIDTHS.items()}
+_FLOATS = rare.SUMS.name, rare.SQUARES.name
 RARE_COUNTERS = [column for columns in _COLUMNS.values() for column in columns]
 
 
@@ -37,6 +40,7 @@ class RareTotals(PointTotals):
         super().__init__(stop, settings, observables, stored)
         for name, columns in _COLUMNS.items():
             self._totals[name] = np.array([stored.get(column, 0) for column in columns], np.int64)
+        self._totals.update({name: rare.from_stored(self._totals[name]) for name in _FLOATS})
 
     @property
     def ladder(self) -> Ladder:
@@ -61,7 +65,7 @@ class RareTotals(PointTotals):
     def worth(self) -> float:
         if not self.is_estimated:
             return super().worth
-        return float(rare.worth_of(*(self._of(v)[self._last] for v in (rare.SUMS, rare.SQUARES))))
+        return float(self._worth(*(self._totals[name] for name in _FLOATS), self.shots))
 
     @property
     def worth_wanted(self) -> int | None:
@@ -69,29 +73,43 @@ class RareTotals(PointTotals):
         return max(wanted, LEAST_WORTH) if wanted and self.is_estimated else wanted
 
     def add_pilot(self, batch: Batch) -> None:
-        for name, logs in batch.blocks.counts.items():
-            self._totals[name][: len(logs)], self._of(rare.LEVELS)[0] = logs, len(logs)
+        for name, values in batch.blocks.counts.items():
+            self._totals[name][: len(values)] = values
         self.seconds += batch.seconds
 
     def counts(self) -> dict[str, int]:
-        values = np.concatenate([self._totals[name] for name in _COLUMNS]).tolist()
+        totals = self._totals | {name: rare.to_stored(self._totals[name]) for name in _FLOATS}
+        values = np.concatenate([totals[name] for name in _COLUMNS]).tolist()
         return super().counts() | dict(zip(RARE_COUNTERS, values, strict=True))
 
     @property
     def _last(self) -> int:
         return int(self._of(rare.LEVELS)[0]) - 1
 
-    def _of(self, variable: Variable) -> NDArray[np.int64]:
+    def _of(self, variable: Variable) -> NDArray[Any]:
         return self._totals[variable.name]
+
+    def _after_each(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
+        """The total after each block. Floats round alike in any batches if added one by one."""
+        return np.cumsum(np.insert(values, 0, self._totals[name], axis=0), axis=0)[1:]
+
+    def _add_blocks(self, name: str, values: NDArray[Any]) -> None:
+        if name not in _FLOATS:
+            return super()._add_blocks(name, values)
+        self._totals[name] = self._after_each(name, values)[-1]
+        return None
 
     def _worth_after(self, counts: Counts) -> NDArray[Any]:
         if not self.is_estimated:
             return super()._worth_after(counts)
-        sums, squares = (
-            self._of(each)[self._last] + np.cumsum(counts[each.name][:, self._last])
-            for each in (rare.SUMS, rare.SQUARES)
-        )
-        return rare.worth_of(sums, squares)
+        sums, squares = (self._after_each(name, counts[name]) for name in _FLOATS)
+        return self._worth(sums, squares, self.shots + np.cumsum(counts[rare.ROOT_SHOTS.name]))
+
+    def _worth(self, sums: Floats, squares: Floats, root_shots: ArrayLike) -> Floats:
+        """At the last level. The levels are along the last axis."""
+        sums, squares = sums[..., self._last], squares[..., self._last]
+        rate = rare.rate_of(self._of(rare.UNITS)[self._last], sums, root_shots)
+        return rare.backed(rare.worth_of(sums, squares), rate, self._of(rare.BOUND)[0])
 
     def _keep_failures(self, failures: NDArray[np.int64]) -> None:
         """Of sets of one size, those with the earliest roots are kept."""

@@ -134,9 +134,12 @@ class PointTotals:
         if self.worth_wanted and (enough := self._worth_after(counts) >= self.worth_wanted).any():
             blocks = slice(enough.argmax() + 1)
         for name, values in counts.items():
-            self._totals[name] += values[blocks].sum(axis=0)
+            self._add_blocks(name, values[blocks])
         self.seconds += batch.seconds * (self.shots - batch.start) / (batch.stop - batch.start)
         self._keep_failures(batch.blocks.failed_shots)
+
+    def _add_blocks(self, name: str, values: NDArray[Any]) -> None:
+        self._totals[name] += values.sum(axis=0)
 
     def _worth_after(self, counts: Counts) -> NDArray[Any]:
         """What the worth would be after each of these blocks."""

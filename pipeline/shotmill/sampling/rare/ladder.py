@@ -16,9 +16,12 @@ KEPT_SETS, MOST_SET_FAULTS = 8, 32
 # With less worth, a few roots hold most of an estimate, and their spread says little of its error.
 LEAST_WORTH = 30
 _STEPS_PER_NAT = 2**20  # Logarithms are stored as integers.
+_LEAST_LARGE = 2**52
+_BITS_OFFSET = int(np.float64(_LEAST_LARGE).view(np.int64)) - _LEAST_LARGE
 
 LEVELS = Variable("levels", "how many levels the pilot chose. With 1, errors are counted")
 ROOT_SHOTS = Variable("root_shots", "shots drawn at the highest scale, in search of roots")
+BOUND = Variable("log_lower_bound", "ln of a rate that no decoder can beat, or 0 if none is known")
 SCALES = Variable("ladder_log_scale", "ln of each level's scale", "level")
 UNITS = Variable("ladder_log_unit", "ln of the weight that 1 stands for at each level", "level")
 SUMS = Variable("ladder_sum", "the sum over the roots of their weight at each level", "level")
@@ -31,8 +34,8 @@ class Ladder(NamedTuple):
 
     Attributes:
         log_scales: From the highest level down to the model's own, which has 0.
-        log_units: A shot's weight at a level is a whole number of that level's units, so sums are
-            exact. The smaller the unit, the more copies of each shot are tried.
+        log_units: A shot's weight at a level is a whole number of that level's units. The
+            smaller the unit, the more copies of each shot are tried.
     """
 
     log_scales: tuple[int, ...] = ()
@@ -40,16 +43,30 @@ class Ladder(NamedTuple):
 
     @classmethod
     def of(cls, scales: ArrayLike, units: ArrayLike) -> Ladder:
-        logs = np.round(np.log(np.array([scales, units])) * _STEPS_PER_NAT).astype(np.int64)
-        return cls(*map(tuple, logs.tolist()))
+        return cls(*map(tuple, to_log(np.array([scales, units])).tolist()))
 
     @property
     def levels(self) -> int:
         return len(self.log_scales)
 
 
+def to_log(values: ArrayLike) -> NDArray[np.int64]:
+    return np.asarray(np.round(np.log(values) * _STEPS_PER_NAT), np.int64)
+
+
 def from_log(logs: ArrayLike) -> Floats:
     return np.asarray(np.exp(np.asarray(logs) / _STEPS_PER_NAT))
+
+
+def to_stored(sums: Floats) -> NDArray[np.int64]:
+    """Whole numbers of any size, as a store's counts. Small ones stay as they are, and the rest
+    go on from there in the steps of a float's bits."""
+    small = np.minimum(sums, _LEAST_LARGE).astype(np.int64)
+    return np.where(sums < _LEAST_LARGE, small, sums.view(np.int64) - _BITS_OFFSET)
+
+
+def from_stored(counts: NDArray[np.int64]) -> Floats:
+    return np.where(counts < _LEAST_LARGE, counts, (counts + _BITS_OFFSET).view(np.float64))
 
 
 def rate_of(log_units: ArrayLike, sums: ArrayLike, root_shots: ArrayLike) -> Floats:
@@ -61,3 +78,9 @@ def rate_of(log_units: ArrayLike, sums: ArrayLike, root_shots: ArrayLike) -> Flo
 def worth_of(sums: ArrayLike, squares: ArrayLike) -> Floats:
     """How many counted errors would give as precise a rate: (Σw)² / Σw², over the roots."""
     return np.asarray(np.square(np.asarray(sums, float)) / np.maximum(squares, 1))
+
+
+def backed(worth: ArrayLike, rate: ArrayLike, log_bound: ArrayLike) -> Floats:
+    """An estimate far below a lower bound has missed the failures that matter, and is worth 1."""
+    is_refuted = (np.asarray(log_bound) < 0) & (np.asarray(rate) < from_log(log_bound) / 2)
+    return np.where(is_refuted, np.minimum(worth, 1), worth)

@@ -9,12 +9,12 @@ scale s − t are added. The number of tries until it does is an unbiased estima
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shotmill.decoding.bits import Array, joined
+from shotmill.decoding.bits import Array, joined, module_of
 from shotmill.problems.keys import split_mix as draw
 from shotmill.sampling.rare import ladder as stored
 from shotmill.sampling.rare.hits import Hits, uniform
@@ -24,6 +24,9 @@ from shotmill.sampling.tally import Counts
 # Each use of a shot's key draws a key of its own from it first.
 _HITS, _ROUNDING, _COPIES, _THINNING, _ADDING, _SHRINKING = range(6)
 _MOST_TRIES_AT_ONCE = 4096
+# Of one root at one level. A root may hold a far smaller failing set than any that the pilot met.
+# Its weight then falls more slowly than the units do, and its copies would multiply without end.
+_MOST_COPIES = 1024
 _SHRINKING_SHARES, _SHRINKING_TRIES = (0.6, 0.6, 0.7, 0.7, 0.8, 0.8, 0.9, 0.9), 6
 
 
@@ -32,13 +35,15 @@ class Failures(NamedTuple):
 
     Attributes:
         roots: int64. The index of the shot that each descends from.
-        weights: int64, in the level's units.
+        weights: int64. Times `factors`, they are in the level's units.
+        factors: float64. A whole number, which all of a root's shots share.
     """
 
     hits: Array
     keys: Array
     roots: Array
     weights: Array
+    factors: Array
 
     @classmethod
     def joined(cls, parts: list[Failures], space: Hits) -> Failures:
@@ -56,15 +61,21 @@ def find_roots(space: Hits, key: Array, shots: range, scale: float) -> Failures:
         indices = xp.arange(shots.start + part.start, shots.start + part.stop)
         keys = draw(key, indices)
         hits = space.fresh(draw(keys, _HITS), scale)
-        found.append(Failures(hits, keys, indices, xp.ones_like(indices)).take(space.fails(hits)))
+        drawn = Failures(hits, keys, indices, xp.ones_like(indices), xp.ones(len(indices)))
+        found.append(drawn.take(space.fails(hits)))
     return Failures.joined(found, space)
 
 
 def step_down(space: Hits, above: Failures, scales: tuple[float, float], copies: float) -> Failures:
     """From the first of the scales to the second. Each unit of weight gets `copies` tries on
-    average, so the new unit is that many times smaller."""
+    average, so the new unit is that many times smaller. A root that would get too many tries gets
+    fewer, and a factor that makes up for them."""
     xp, (high, low) = space.backend.xp, scales
-    counts = (above.weights * copies + uniform(draw(above.keys, _ROUNDING))).astype(np.int64)
+    due = above.factors * copies
+    factors = xp.floor(_weight_of_root(above) * due / _MOST_COPIES) + 1
+    rounding = uniform(draw(above.keys, _ROUNDING))
+    counts = (above.weights * due / factors + rounding).astype(np.int64)
+    above = above._replace(factors=factors)
     ends, found = xp.cumsum(counts), []
     for part in space.parts(int(counts.sum()), above.hits.shape[1]):
         places = xp.arange(part.start, part.stop)
@@ -75,6 +86,14 @@ def step_down(space: Hits, above: Failures, scales: tuple[float, float], copies:
         found.append(copy._replace(hits=hits, keys=keys).take(failed))
     below = Failures.joined(found, space)
     return below._replace(weights=_tries_until_failure(space, below, high - low))
+
+
+def _weight_of_root(shots: Failures) -> Array:
+    """For each shot, the sum of the weights of all that have its root."""
+    xp = module_of(shots.roots)
+    first, end = (xp.searchsorted(shots.roots, shots.roots, side) for side in ("left", "right"))
+    running = xp.cumsum(shots.weights)
+    return running[end - 1] - (running - shots.weights)[first]
 
 
 def _thin(space: Hits, failed: Array, keys: Array, share: float) -> tuple[Array, Array]:
@@ -108,7 +127,7 @@ def descend(
     """The sums of each block of shots between `bounds`; and small failing sets, as `_shrunk`."""
     scales, units = from_log(ladder.log_scales), np.array(ladder.log_units)
     failures = find_roots(space, space.key, range(bounds[0], bounds[-1]), scales[0])
-    sums = np.zeros((2, len(bounds) - 1, stored.MOST_LEVELS), np.int64)
+    sums = np.zeros((2, len(bounds) - 1, stored.MOST_LEVELS))
     _add_weights(space, failures, bounds, sums[..., 0])
     for level, step in enumerate(pairwise(scales), 1):
         if len(failures.roots):
@@ -120,11 +139,11 @@ def descend(
 
 
 def _add_weights(
-    space: Hits, failures: Failures, bounds: NDArray[np.int64], sums: NDArray[np.int64]
+    space: Hits, failures: Failures, bounds: NDArray[np.int64], sums: NDArray[Any]
 ) -> None:
     """Add each root's weight to its block's place in `sums[0]`, and the square to `sums[1]`."""
     roots, firsts = np.unique(space.backend.to_host(failures.roots), return_index=True)
-    weights = np.add.reduceat(space.backend.to_host(failures.weights), firsts)
+    weights = space.backend.to_host(_weight_of_root(failures) * failures.factors)[firsts]
     blocks = np.searchsorted(bounds, roots, side="right") - 1
     np.add.at(sums[0], blocks, weights)
     np.add.at(sums[1], blocks, weights**2)
@@ -137,7 +156,7 @@ def _shrunk(space: Hits, failures: Failures) -> NDArray[np.int64]:
     firsts = xp.asarray(np.unique(to_host(failures.roots), return_index=True)[1])
     found = [np.zeros((0, 1 + MOST_SET_FAULTS), np.int64)]
     for part in space.parts(len(firsts), _SHRINKING_TRIES * failures.hits.shape[1]):
-        hits, keys, roots, _ = failures.take(firsts[part])
+        hits, keys, roots, *_ = failures.take(firsts[part])
         for root, row in zip(to_host(roots), to_host(_smaller(space, hits, keys)), strict=True):
             indices, counts = np.unique(row[row != space.none], return_counts=True)
             faults = space.faults[indices[counts % 2 == 1]]
