@@ -20,8 +20,12 @@ from shotmill.problems.css_code import logical_operators
 DISCARDED = 0.001
 
 
+def circuit_file(name, folder):
+    return Model.from_circuit(folder / f"{name}.stim")
+
+
 def public(name, folder):
-    return Model.from_circuit(folder / f"relay_{name}.stim")
+    return circuit_file(f"relay_{name}", folder)
 
 
 def as_dem(name, folder):
@@ -66,6 +70,7 @@ CASES = {  # what makes the model, the effort, and the shots
     "surface-500": (partial(built_in, "surface", 0.003, 500, distance=5), "normal", 60_000),
     "bb288-0.001": (partial(built_in, "bb288", 0.001, 18), "normal", 1_000_000),
     "bb288-0.003": (partial(built_in, "bb288", 0.003, 18), "normal", 40_000),
+    "bb756": (partial(circuit_file, "tess_bb756_Z_si1000_p0.001"), "normal", 100_000),
 }
 
 

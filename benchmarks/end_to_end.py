@@ -25,12 +25,16 @@ parser.add_argument("--decoder", default='{kind = "auto"}')
 arguments = parser.parse_args()
 
 
+def device_bytes():
+    if not visible_gpus():
+        return 0
+    return pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used
+
+
 def memory(process):
-    """GiB: that of the largest worker, and that in use on the first GPU."""
+    """GiB: that of the largest worker, and how much more the first GPU holds than before."""
     workers = [child for child in process.children() if "spawn_main" in str(child.cmdline())]
-    host, device = max(child.memory_info().rss for child in workers), 0
-    if visible_gpus():
-        device = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used
+    host, device = max(child.memory_info().rss for child in workers), device_bytes() - used_before
     return f"{host / 2**30:.2f} GiB host and {device / 2**30:.2f} GiB device"
 
 
@@ -41,7 +45,7 @@ with tempfile.TemporaryDirectory() as folder:
         f"stop = {{max_shots = {arguments.shots}, max_errors = {arguments.errors}}}\n"
         f"problems = [{{files = {[str(path.resolve()) for path in arguments.circuits]}}}]"
     )
-    began, seen = time.monotonic(), {}
+    began, seen, used_before = time.monotonic(), {}, device_bytes()
     run = psutil.Popen(
         [sys.executable, "-m", "shotmill_flows", "run", spec, "--out", store],
         stderr=subprocess.DEVNULL,

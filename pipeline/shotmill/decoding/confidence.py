@@ -26,18 +26,6 @@ def rough_confidence(answers: Answers) -> Array:
     return confidence * (answers.weight != NO_SOLUTION)
 
 
-def lookup_confidence(weight: Array, rival: Array, untried: Array) -> Array:
-    """The gap between a solution's weight and its rival's, or NO_SOLUTION if it has none.
-
-    `untried` is the least that a rival with too many faults to be tried could weigh. Few rivals
-    are that light, so one is taken to weigh 6 more.
-    """
-    xp = bits.module_of(weight)
-    untried = untried + round(6 / WEIGHT_UNIT)
-    rival = xp.where(rival == NO_SOLUTION, untried, xp.minimum(rival, untried))
-    return xp.clip(_gap_between(weight, rival), _ZERO, _MOST) * (weight != NO_SOLUTION)
-
-
 def ensemble_confidence(weight: Array, rival: Array, iterations: Array, runs: int) -> Array:
     """The gap between a solution's weight and its rival's, or NO_SOLUTION if it has none.
 
@@ -45,15 +33,11 @@ def ensemble_confidence(weight: Array, rival: Array, iterations: Array, runs: in
     counts. And the confidence is never more than the search can vouch for.
     """
     xp = bits.module_of(weight)
-    gap = _gap_between(weight, rival)
+    gap = (rival - weight).astype(np.float32) * np.float32(WEIGHT_UNIT)
     gap = xp.minimum(gap, gap * np.float32(0.25) + np.float32(6))
     vouched = vouched_for(iterations, runs)
     confidence = xp.where(rival == NO_SOLUTION, vouched, xp.minimum(gap, vouched))
     return xp.clip(confidence, _ZERO, _MOST) * (weight != NO_SOLUTION)
-
-
-def _gap_between(weight: Array, rival: Array) -> Array:
-    return (rival - weight).astype(np.float32) * np.float32(WEIGHT_UNIT)
 
 
 def vouched_for(iterations: Array, runs: int) -> Array:

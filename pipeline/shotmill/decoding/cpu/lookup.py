@@ -1,15 +1,24 @@
 """The search among explanations of one or two faults. `cuda/lookup.cuh` gives the same bits."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from shotmill.decoding.answers import NO_SOLUTION
+from shotmill.decoding.answers import NO_SOLUTION, WEIGHT_UNIT
+from shotmill.decoding.settings import MAX_CONFIDENCE
 from shotmill.decoding.stages.lookup import FaultIndex
 from shotmill.problems.keys import ABSENT, KeyTable, find
 
 Indices = NDArray[np.int64]
+
+
+@register_jitable
+def _gap(weight: Any, rival: Any) -> np.float32:
+    return np.float32(min(max(np.float32(rival - weight) * WEIGHT_UNIT, 0), MAX_CONFIDENCE))
 
 
 @njit(cache=True, nogil=True)
@@ -22,11 +31,11 @@ def look_up(
     max_faults: int,
     most_fired: int,
     weights: Indices,
-    rivals: Indices,
+    confidence: NDArray[np.float32],
     faults: NDArray[np.uint32],
 ) -> None:
-    """Write the lightest explanation's faults, counted from 1; its weight; and that of the lightest
-    in another logical class. Nothing is written for what is not found.
+    """Write the lightest explanation's faults, counted from 1; its weight; and the gap to the
+    lightest in another logical class. Nothing is written for a shot that has no explanation.
 
     Just one fault of an explanation fires any given detector of the syndrome. So each fault of
     the first such detector is tried, and the rest of the syndrome is looked up by its key.
@@ -42,7 +51,7 @@ def look_up(
                 detector = detector if fired else bit
                 fired, left = fired + 1, left & (left - 1)
         if not fired:
-            weights[row] = 0
+            weights[row], confidence[row] = 0, _gap(0, index.untried[0])
         if not 0 < fired <= most_fired or (max_faults == 1 and find(table, key) == ABSENT):
             continue
         best, rival, best_flips = np.int64(NO_SOLUTION), np.int64(NO_SOLUTION), np.uint64(0)
@@ -60,4 +69,7 @@ def look_up(
                 faults[row, 0], faults[row, 1] = one + 1, other + 1
             elif flips != best_flips and (rival == NO_SOLUTION or weight < rival):
                 rival = weight
-        weights[row], rivals[row] = best, rival
+        if best != NO_SOLUTION:
+            untried = index.untried[1 + (faults[row, 1] != 0)]
+            rival = untried if rival == NO_SOLUTION else min(rival, untried)
+            weights[row], confidence[row] = best, _gap(best, rival)

@@ -53,7 +53,8 @@ def _verdicts(device: int) -> checking.Verdicts:
 def struct(*members: Any) -> np.ndarray:
     """A C struct to pass by value. An array becomes its address, and must outlive the launch."""
     values = [m if isinstance(m, np.generic) else np.uint64(m.data.ptr) for m in members]
-    return np.array([tuple(values)], _struct_layout(*map(type, values)))
+    packed = np.array([tuple(values)], _struct_layout(*map(type, values)))
+    return packed.view(f"V{packed.nbytes}")  # CuPy is slow to take in named fields.
 
 
 @cache

@@ -8,6 +8,7 @@ import numpy as np
 
 from shotmill.decoding.answers import WEIGHT_UNIT
 from shotmill.decoding.moves import CUT_SHORT, SWEEP_STEP
+from shotmill.decoding.settings import MAX_CONFIDENCE
 
 Constants = Mapping[str, int | float | Sequence[int] | Sequence[float]]
 
@@ -27,8 +28,8 @@ def shots_source() -> str:
 
 
 def rows_source() -> str:
-    constants = {"CUT_SHORT": CUT_SHORT, "SWEEP_STEP": SWEEP_STEP, "WEIGHT_UNIT": WEIGHT_UNIT}
-    return assemble("rows.cu", constants)
+    units = {"WEIGHT_UNIT": WEIGHT_UNIT, "MAX_CONFIDENCE": MAX_CONFIDENCE}
+    return assemble("rows.cu", {"CUT_SHORT": CUT_SHORT, "SWEEP_STEP": SWEEP_STEP} | units)
 
 
 def _with_includes(file: str | Path, seen: set[str | Path]) -> str:

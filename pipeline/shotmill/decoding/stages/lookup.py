@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shotmill.bit_matrices import product
-from shotmill.decoding.answers import NO_SOLUTION, Answers, Extras
+from shotmill.decoding.answers import NO_SOLUTION, WEIGHT_UNIT, Answers, Extras
 from shotmill.decoding.backend import Backend, upload
 from shotmill.decoding.bit_map import BitMap, placing
 from shotmill.decoding.bits import Array
-from shotmill.decoding.confidence import lookup_confidence
 from shotmill.decoding.moves import fault_weights
 from shotmill.decoding.settings import Lookup
 from shotmill.decoding.views import Views
 from shotmill.problems.keys import Keys, column_keys, key_table, row_keys
 
 _FEWEST_UNTRIED = 3  # faults in an explanation
+_UNTRIED_MARGIN = round(6 / WEIGHT_UNIT)  # Few such rivals are as light as they could be.
 
 
 class FaultIndex(NamedTuple):
@@ -30,6 +30,7 @@ class FaultIndex(NamedTuple):
         keys: The key of each fault's syndrome.
         slots: (1, slots). The hash table of those keys, which finds the likeliest fault with each.
         flips: The key of each fault's observables.
+        untried: For an answer of 0, 1 or 2 faults, what a rival of more is taken to weigh.
     """
 
     detector_keys: Keys
@@ -39,12 +40,15 @@ class FaultIndex(NamedTuple):
     slots: NDArray[np.int32]
     weights: NDArray[np.int32]
     flips: Keys
+    untried: NDArray[np.int64]
 
     @classmethod
     def of(cls, views: Views, faults: NDArray[np.int64]) -> FaultIndex:
         model = views.model
         rows, keys = model.checks[:, faults].tocsr(), column_keys(model.checks)
         likeliest = faults[np.argsort(-model.priors[faults], kind="stable")]
+        # An answer of n faults and a rival in another class have at least the distance in all.
+        rival_faults = np.maximum(views.distance - np.arange(3), [0, *[_FEWEST_UNTRIED] * 2])
         return cls(
             row_keys(np.arange(model.num_detectors)),
             rows.indptr.astype(np.uint32),
@@ -53,6 +57,7 @@ class FaultIndex(NamedTuple):
             key_table(keys, likeliest).slots[None],
             fault_weights(model.priors).astype(np.int32),
             column_keys(model.observables) * (not views.window),  # A window's are not logical.
+            rival_faults * fault_weights(model.priors[faults].max(initial=0)) + _UNTRIED_MARGIN,
         )
 
 
@@ -70,25 +75,18 @@ class LookupStage:
         to_faults = placing(np.arange(-1, model.num_faults), model.num_faults)
         self._flips = BitMap(product(model.observables, to_faults), backend)
         self._corrections = BitMap(to_faults, backend) if extras.corrections else None
-        # An answer of n faults and a rival in another class have at least the distance in all.
-        rival_faults = np.maximum(views.distance - np.arange(3), [0, *[_FEWEST_UNTRIED] * 2])
-        lightest = fault_weights(model.priors[possible].max(initial=0))
-        self._untried = backend.xp.asarray(rival_faults * lightest)
 
     def decode(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
         xp = self._backend.xp
         shots = xp.arange(len(events)) if shots is None else shots
         faults = xp.zeros((len(shots), 2), np.uint32)
-        weight, rival = xp.full((2, len(shots)), NO_SOLUTION, np.int64)
+        weight = xp.full(len(shots), NO_SOLUTION, np.int64)
+        blank = Answers.blank(xp, len(shots), 0)
         if priors is None:
             given = self._index, events, shots, self._max_faults, self._most_fired
-            self._backend.for_rows("look_up", len(shots), *given, weight, rival, faults)
-        count = (faults[:, 0] != 0).view(np.uint8) + (faults[:, 1] != 0).view(np.uint8)
-        answers = Answers.blank(xp, len(shots), 0)._replace(
-            observables=self._flips.at(faults),
-            converged=weight != NO_SOLUTION,
-            weight=weight.copy(),
-            confidence=lookup_confidence(weight, rival, self._untried.take(count)),
+            self._backend.for_rows("look_up", len(shots), *given, weight, blank.confidence, faults)
+        answers = blank._replace(
+            observables=self._flips.at(faults), converged=weight != NO_SOLUTION, weight=weight
         )
         if self._corrections:
             return answers._replace(corrections=self._corrections.at(faults))

@@ -9,6 +9,7 @@ struct FaultIndex {
   Rows<const u32> slots;
   const int* weights;
   const u64* flips;
+  const i64* untried;
 
   // The likeliest fault with this key, or NONE.
   INLINE u32 find(u64 key) const {
@@ -23,6 +24,10 @@ constexpr u64 NOT_FOUND = ~0ull;
 INLINE u64 warp_min(u64 value) {
   for (int step = WARP / 2; step; step /= 2) value = min(value, __shfl_xor_sync(ALL, value, step));
   return value;
+}
+
+INLINE float gap(i64 weight, i64 rival) {
+  return min(max(float(rival - weight) * WEIGHT_UNIT, 0.0f), float(MAX_CONFIDENCE));
 }
 
 // Of the lightest explanation whose observables' key is `wanted`: its weight, and below that the
@@ -45,7 +50,7 @@ INLINE u64 lightest(const FaultIndex& index, u64 key, u32 detector, Wanted wante
 
 extern "C" __global__ void look_up(i64 count, const FaultIndex index, const Rows<const u32> events,
                                    const Column<const i64> chosen, i64 max_faults, i64 most_fired,
-                                   const Column<i64> weights, const Column<i64> rivals,
+                                   const Column<i64> weights, const Column<float> confidence,
                                    const Rows<u32> faults) {
   const i64 row = warp_row();
   if (row >= count) return;
@@ -53,7 +58,7 @@ extern "C" __global__ void look_up(i64 count, const FaultIndex index, const Rows
   u32 fired = 0;
   for (u32 word = lane(); word < events.width; word += WARP) fired += __popc(given[word]);
   for (int step = WARP / 2; step; step /= 2) fired += __shfl_xor_sync(ALL, fired, step);
-  if (!fired && lane() == 0) weights[row] = 0;
+  if (!fired && lane() == 0) weights[row] = 0, confidence[row] = gap(0, index.untried[0]);
   if (!fired || fired > most_fired) return;
 
   u64 key = 0;
@@ -72,6 +77,7 @@ extern "C" __global__ void look_up(i64 count, const FaultIndex index, const Rows
   if (lane() == 0) {
     faults[row][0] = one + 1, faults[row][1] = other + 1;
     weights[row] = best >> 32;
-    if (rival != NOT_FOUND) rivals[row] = rival >> 32;
+    const i64 untried = index.untried[other == NONE ? 1 : 2];
+    confidence[row] = gap(best >> 32, rival == NOT_FOUND ? untried : min(i64(rival >> 32), untried));
   }
 }
