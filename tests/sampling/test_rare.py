@@ -119,7 +119,8 @@ def test_the_result_depends_on_neither_batches_nor_memory_nor_backend(backend):
 def test_a_heavy_tail_is_estimated_rightly_and_as_it_was():
     """If this estimate changes, `RARE_REVISION` must be raised."""
     totals, (fails, chances) = run(*CASES[HEAVY_TAIL], 0), every_set(HEAVY_TAIL)
-    assert totals.rate / chances[fails].sum() == pytest.approx(1, abs=0.3)
+    _, low, high = likelihood_interval(totals.worth, totals.worth / totals.rate)
+    assert low < chances[fails].sum() < high
     assert (RARE_REVISION, totals.shots, f"{totals.rate:.6g}") == (2, 2539520, "1.71171e-11")
 
 

@@ -65,7 +65,7 @@ class RareTotals(PointTotals):
     def worth(self) -> float:
         if not self.is_estimated:
             return super().worth
-        return float(self._worth(*(self._totals[name] for name in _FLOATS), self.shots))
+        return float(self._worth(self._of(rare.SUMS), self._of(rare.SQUARES), self.shots))
 
     @property
     def worth_wanted(self) -> int | None:

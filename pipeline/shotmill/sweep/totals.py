@@ -40,7 +40,7 @@ class PointTotals:
     ) -> None:
         self.stop, self.settings, self._observables = stop, settings, observables
         self.seconds = stored.get(MICROSECONDS.name, 0) / 1e6
-        self._totals = {
+        self._totals: dict[str, NDArray[Any]] = {
             name: np.array([stored.get(column, 0) for column in columns], np.int64)
             for name, columns in _columns(settings, observables).items()
         }

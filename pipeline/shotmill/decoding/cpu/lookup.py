@@ -18,7 +18,7 @@ Indices = NDArray[np.int64]
 
 @register_jitable
 def _gap(weight: Any, rival: Any) -> np.float32:
-    return np.float32(min(max(np.float32(rival - weight) * WEIGHT_UNIT, 0), MAX_CONFIDENCE))
+    return np.float32(min(max((rival - weight) * WEIGHT_UNIT, 0), MAX_CONFIDENCE))
 
 
 @njit(cache=True, nogil=True)
