@@ -132,6 +132,21 @@ def test_a_large_cluster_is_checked_in_rounds(lab, monkeypatch):
         assert not pool.is_checking
 
 
+def test_no_task_is_queued_while_workers_wait_to_be_checked(lab, monkeypatch):
+    monkeypatch.setattr("shotmill.cluster.pool._CHECKS_PER_REFRESH", 1)
+    lab.add("healthy1", "healthy2", "healthy3")
+    indices, job = iter(range(TASKS)), Job("a", square, lambda: "payload")
+    with lab.pool() as pool:
+        pool.wait_for_first_workers()
+        dispatcher = Dispatcher(pool, depth=3)
+        dispatcher.send([job], lambda _: (next(indices),))
+        assert next(indices) == dispatcher.worker_count < 3
+        pool.wait_for_workers()
+        dispatcher.send([job], lambda _: (next(indices),))
+        assert next(indices) == 1 + 3 * 3
+        dispatcher.recall()
+
+
 def test_a_frozen_worker_holds_up_neither_answers_nor_failures(lab, monkeypatch):
     monkeypatch.setattr(dispatch, "_LEAST_PATIENCE_SECONDS", 0.1)
     monkeypatch.setattr(dispatch, "_PATIENCE_FACTOR", 0)

@@ -208,10 +208,12 @@ class Dispatcher:
 
     def _openings(self, workers: list[_Worker]) -> list[_Worker]:
         """Each worker once for every task that it has room for: the idlest first, and those that
-        have just failed last."""
+        have just failed last. While many wait to be checked, none is given a task to queue, since
+        sending those would hold up the checks."""
+        depth = 1 if self._pool.unchecked else self._depth
         working = [worker for worker in workers if not worker.health.failing]
         return [
-            *(w for level in range(self._depth) for w in working if len(w.attempts) <= level),
+            *(w for level in range(depth) for w in working if len(w.attempts) <= level),
             *(w for w in workers if w.health.failing and not w.attempts),
         ]
 

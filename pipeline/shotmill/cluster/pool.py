@@ -56,6 +56,8 @@ class WorkerPool(ExitStack):
     Attributes:
         stopping: Set this, from any thread, to make the run raise `Stopped`.
         notify: Is called with a message when a worker is refused, lost, set aside or awaited.
+        unchecked: While a large cluster is checked in turns, how many workers are in the last
+            turn that began, or wait for a later one. Otherwise it is 0.
     """
 
     def __init__(
@@ -78,7 +80,7 @@ class WorkerPool(ExitStack):
         self._backend: BackendName | None = None
         self._client: Client | None = None
         self._checks: dict[str, Future[WorkerInfo]] = {}
-        self._check, self._has_unchecked = _worker_check(), False
+        self._check, self.unchecked = _worker_check(), 0
         self._answers: SimpleQueue[tuple[str, WorkerInfo | BaseException]] = SimpleQueue()
         self._admitted: dict[str, WorkerInfo] = {}
         self._heartbeats: dict[str, tuple[float, float]] = {}  # the last, and when we noticed it
@@ -136,7 +138,7 @@ class WorkerPool(ExitStack):
     @property
     def is_checking(self) -> bool:
         """Whether a worker has joined, and has not yet been admitted or refused."""
-        return bool(self._checks) or self._has_unchecked
+        return bool(self._checks or self.unchecked)
 
     def is_silent(self, worker: str) -> bool:
         """Whether the worker's heartbeat has stopped, as far as earlier calls of this show."""
@@ -219,7 +221,7 @@ class WorkerPool(ExitStack):
             for worker in known.keys() - present:
                 del known[worker]
         new = list(present.keys() - {*self._checks, *self._admitted, *self._refused})
-        self._has_unchecked = len(new) > _CHECKS_PER_REFRESH
+        self.unchecked = len(new) if self.unchecked or len(new) > _CHECKS_PER_REFRESH else 0
         for worker in new[:_CHECKS_PER_REFRESH]:
             self._checks[worker] = self.submit(
                 self._check, self._choice, workers=[worker], priority=_TOP_PRIORITY

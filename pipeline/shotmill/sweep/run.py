@@ -187,7 +187,9 @@ class Run:
         totals = self._totals[identity]
         if isinstance(totals, RareTotals) and not totals.ladder.levels:
             return None if self._dispatcher.is_waiting_for(identity) else (0, 0, totals.ladder)
-        shots = self._sizers[identity].take(self._dispatcher.worker_count, points)
+        # Batches that suit only the first workers to be checked would swamp a large cluster.
+        workers = self._dispatcher.worker_count + self.pool.unchecked
+        shots = self._sizers[identity].take(workers, points)
         if shots and isinstance(totals, RareTotals) and totals.is_estimated:
             return *shots, totals.ladder
         return shots
