@@ -195,6 +195,16 @@ def test_it_is_estimated_as_the_same_baseline_is_unless_it_is_random(lab, run, t
         plan_of(sweep)
 
 
+@pytest.mark.slow
+def test_a_decoder_that_keeps_killing_its_workers_fails_only_its_own_points(lab, tmp_path):
+    source = FILES["mine.py"].replace('raise Crowded("too many fired")', "import os; os._exit(1)")
+    (lab / "mine.py").write_text(source)
+    sweep = sweep_of(lab, MINE | {"options": {"most": 8}}, PYMATCHING, p=(0.01, 0.02))
+    with pytest.raises(ShotmillError, match=r"2 of 4 points failed.*a decoder crashed"):
+        collect(sweep, tmp_path / "a.zarr", backend="cpu", workers=2)
+    assert load(tmp_path / "a.zarr").sel(decoder="pymatching").shots.values.tolist() == [2000] * 2
+
+
 @pytest.mark.gpu
 def test_a_sweep_on_cupy_counts_as_on_numpy(tmp_path):
     example = Sweep.from_file("own")

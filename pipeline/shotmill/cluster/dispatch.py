@@ -204,7 +204,8 @@ class Dispatcher:
             for attempt in lost:
                 _end(attempt)
             if len(lost) == 1:
-                self._fail(lost[0], WorkerDiedError("the worker died, perhaps for lack of memory"))
+                cause = "the worker died, perhaps for lack of memory or because a decoder crashed"
+                self._fail(lost[0], WorkerDiedError(cause))
 
     def _openings(self, workers: list[_Worker]) -> list[_Worker]:
         """Each worker once for every task that it has room for: the idlest first, and those that

@@ -30,6 +30,8 @@ CLIENT_CONFIG = {"distributed.admin.large-graph-warning-threshold": "10GB"}  # t
 _NO_MONITORING = {"distributed.diagnostics.nvml": False}
 _CONFIG = {
     **CLIENT_CONFIG,
+    # Dask would close for good a worker that is restarting when this time has passed since a crash.
+    "distributed.deploy.lost-worker-timeout": "3650d",
     "distributed.scheduler.http.routes": [],
     "distributed.scheduler.work-stealing": False,
     "distributed.worker.http.routes": [],
