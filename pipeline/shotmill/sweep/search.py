@@ -24,6 +24,7 @@ from shotmill.decoding.nesting import bp_of, with_bp
 from shotmill.decoding.settings import MinSum, Relay, Settings
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
+from shotmill.sweep.decoder_grid import without_grids
 from shotmill.sweep.plan import ModelCache
 from shotmill.sweep.problems import list_problems
 from shotmill.sweep.run import Status, open_run
@@ -86,7 +87,7 @@ class Tuned(NamedTuple):
             "That is confirmed" if self.confirmed else "That proves no gain, so nothing changes"
         )
         # tomli-w would write a short list of tables inline, which cannot be pasted after a table.
-        table = tomli_w.dumps({"decoders": _changed_fields(self.settings)})
+        table = tomli_w.dumps({"decoders": without_grids(_changed_fields(self.settings))})
         return (
             f"# In {self.shots:,} fresh shots, the best of {self.candidates} candidates made "
             f"{after:,} errors in {quick:.1f} s, and the start {before:,} in {slow:.1f} s.\n"
