@@ -168,6 +168,7 @@ def test_modules_of_one_name_stay_apart_and_an_edit_reaches_no_built_decoder(own
         decoded(LINE, own(source), EVERY_SHOT)
 
 
+@pytest.mark.slow
 def test_a_slow_decoder_is_spread_over_processes(own, monkeypatch):
     monkeypatch.setattr(host_pool, "_START_SECONDS", 0)
     monkeypatch.setattr(host_pool, "_MOST_TASK_SECONDS", 0.01)
