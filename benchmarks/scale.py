@@ -143,6 +143,7 @@ def many_points(count, kind, folder):
     assert (dataset.shots == 1000).all()
     print(
         f"{count:,} points: {wall:.1f} s, of which {work:.1f} s is decoding; "
+        f"{usage.ru_utime + usage.ru_stime:.0f} s of CPU time in all; "
         f"{usage.ru_maxrss / 2**20:.2f} GiB at most in a process; loads in {loading:.2f} s"
     )
 
