@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from shotmill import Decoder, Lookup, MinSum, Model, memory_circuit
+from shotmill import Decoder, Lookup, MinSum, Model, Window, memory_circuit
 from shotmill.decoding import views
 from shotmill.decoding.devices import open_backend
 from shotmill.decoding.recipe import Recipe
@@ -35,6 +35,15 @@ def test_a_models_tables_go_with_it():
     assert graph() is None
 
 
+def test_a_long_model_is_cut_once_and_keeps_only_its_last_windows():
+    model = Model.from_circuit(memory_circuit("surface", 0.001, distance=3, rounds=60))
+    narrow, wide = (Window(width=width, step=1, decoder=MinSum()) for width in (3, 4))
+    first = Recipe.of(model, narrow).windows[narrow].windows
+    assert Recipe.of(model, narrow).windows[narrow].windows is first
+    assert len(Recipe.of(model, wide).windows[wide].windows.places) == len(first.places) - 1
+    assert Recipe.of(model, narrow).windows[narrow].windows is not first
+
+
 def test_a_new_decoder_sees_priors_that_were_changed_in_place():
     model = Model.from_matrices([[1, 1]], [0.1, 0.2], observables=[[1, 0]])
     assert not Decoder(model, MinSum(), backend="cpu").decode([[1]]).observables.item()
@@ -52,3 +61,11 @@ def test_a_lookup_that_is_made_late_answers_alike(faults, backend):
         late = Decoder(model, Lookup(), backend=backend).decode(events)
     assert early.converged.tolist() == [faults <= 2] * 5
     np.testing.assert_equal(asdict(late), asdict(early))
+
+
+def test_a_lookup_that_is_made_late_is_not_replayed_as_a_graph():
+    model = Model.from_circuit(memory_circuit("surface", 0.001, distance=3))
+    recipe, backend = Recipe.of(model, Lookup()), open_backend("cpu", threads=1)
+    assert recipe.build(backend).can_attempt
+    with mock.patch.object(late_lookup, "_MOST_EARLY_FAULTS", 0):
+        assert not recipe.build(backend).can_attempt

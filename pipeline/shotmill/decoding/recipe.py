@@ -32,7 +32,7 @@ from shotmill.decoding.settings import (
 )
 from shotmill.decoding.stages.baseline import BaselineRecipe, FindCode, find_code
 from shotmill.decoding.stages.ensemble import EnsembleStage
-from shotmill.decoding.stages.late_lookup import lookup_stage
+from shotmill.decoding.stages.late_lookup import LateLookupStage, lookup_stage
 from shotmill.decoding.stages.matching import MatchingStage
 from shotmill.decoding.stages.pairing import PairingStage
 from shotmill.decoding.stages.parts import PartKind, PartsStage, kinds_of_parts
@@ -137,7 +137,8 @@ class Recipe:
         else:
             kind = next(runner for kind, runner in _STAGES.items() if isinstance(settings, kind))
             stage = kind(settings, self.views, backend, extras)
-        is_search, reads_back = isinstance(settings, _SEARCHES), _reads_back(settings)
+        is_search = isinstance(settings, _SEARCHES)
+        reads_back = _reads_back(settings) or isinstance(stage, LateLookupStage)
         return Step(stage, settings.min_confidence, is_search, reads_back=reads_back)
 
     def _other_windows(self, settings: Window, extras: Extras) -> WindowRecipes | None:

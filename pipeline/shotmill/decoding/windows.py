@@ -77,8 +77,15 @@ class Windows:
     def of(cls, views: Views, settings: Window, committed: tuple[View, ...] = ()) -> Windows:
         """`committed` names the views to commit, if not those that the decoder answers in."""
         committed = committed or committed_views(settings, views)
-        key = "windows", settings.width, settings.step, settings.parallel, committed
-        return views.kept(key, lambda: cls._cut(views, settings, committed))
+        key = settings.width, settings.step, settings.parallel, committed
+        # A sweep may try many shapes, so only the last is kept, and only if it is small.
+        last: dict[tuple[object, ...], Windows] = views.kept("windows", dict)
+        if (found := last.get(key)) is None:
+            found = cls._cut(views, settings, committed)
+            last.clear()
+            if sum(kind.model.num_faults for kind in found.kinds) < views.model.num_faults:
+                last[key] = found
+        return found
 
     @classmethod
     def _cut(cls, views: Views, settings: Window, committed: tuple[View, ...]) -> Windows:
