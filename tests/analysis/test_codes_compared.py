@@ -20,9 +20,10 @@ TORIC = {"ell": [3, 4], "m": 3, "a": ["1+x", "1+xy"], "b": "1+y", "rounds": 2, "
 FAMILIES = {"code": ["surface", "color"], "distance": [3, 5], "rounds": 2, "p": 0.01}
 
 
-def stored(path, entries, errors=None, *, seed=0, edit=lambda labels: labels):
+def stored(path, entries, errors=None, *, seed=0, edit=lambda labels: labels, decoders=None):
     """Stands in for a run that counts these errors in 1,000 shots."""
-    sweep = Sweep(seed=seed, stop={"max_shots": 1}, problems=entries, decoders={"kind": "min_sum"})
+    decoders = decoders or {"kind": "min_sum"}
+    sweep = Sweep(seed=seed, stop={"max_shots": 1}, problems=entries, decoders=decoders)
     points = Plan(sweep, "cpu", Contents(path)).points
     counts = zip(points, errors or [10] * len(points), strict=True)
     with writing(path) as store:
@@ -102,6 +103,32 @@ def test_codes_stand_along_the_axis_by_size_and_then_by_rate(tmp_path):
     drawn = {(round(x), round(1000 * y)) for line in axes.lines for x, y in line.get_xydata()}
     assert drawn >= {(0, 10), (0, 20), (1, 30), (1, 60), (2, 4), (3, 5), (3, 8)}
     assert [text.get_text() for text in axes.get_legend().get_texts()][:2] == ["p=0.01", "p=0.02"]
+
+
+def test_a_grid_over_settings_with_no_label_is_named_and_drawn(tmp_path):
+    def cascade(iterations):
+        stages = [{"kind": "min_sum", "max_iterations": iterations}, {"kind": "relay"}]
+        return {"kind": "cascade", "stages": stages}
+
+    code = {"code": "surface", "distance": 3, "p": [0.01, 0.02]}
+    grid = stored(tmp_path / "a", code, decoders=[cascade([2, 5]), {"kind": "lookup"}])
+    x = "setting_stage0_max_iterations"
+    assert [name for name in grid.coords if name.startswith("setting_")] == [x]
+    assert grid.sel({x: 5, "p": 0.01}).decoder.item() == "cascade"
+    assert f"({x}=2)" in shown(tmp_path / "a")[2]
+    other = stored(tmp_path / "b", code | {"p": 0.03}, decoders=cascade(5))
+    assert x not in other.coords
+    assert shotmill.merge(grid, other).sel(p=0.03)[x].item() == 5
+    lines = shotmill.plot_rates(grid, x=x).axes[0].lines
+    assert [list(line.get_xdata()) for line in lines if len(line.get_xdata()) > 1] == [[2, 5]] * 2
+
+
+def test_a_setting_that_is_a_word_stands_beside_the_axis(tmp_path):
+    decoders = {"kind": "min_sum", "scale": [0.5, 1, "adaptive"]}
+    grid = stored(tmp_path, {"code": "surface", "distance": 3, "p": 0.01}, decoders=decoders)
+    along, beside = shotmill.plot_rates(grid, x="scale").axes
+    assert list(along.lines[0].get_xdata()) == [0.5, 1]
+    assert "scale=adaptive" in str([text.get_text() for text in beside.get_legend().get_texts()])
 
 
 def test_show_sorts(tmp_path):

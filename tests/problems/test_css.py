@@ -86,3 +86,18 @@ def test_a_published_pair_has_its_published_size_and_distance():
 def test_what_is_not_a_css_code_is_refused(hx, hz, message):
     with pytest.raises(ShotmillError, match=message):
         css_circuit(hx, hz, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"p": -0.1}, "p is -0.1, but must be from 0 to 0.5"),
+        ({"p": float("nan")}, "p is nan"),
+        ({"p": [0.1, 0.2]}, "must be one number"),
+        ({"rounds": 2.5, "noise": "uniform"}, "must be a whole number"),
+        ({"hx": np.transpose(HAMMING), "hz": np.transpose(HAMMING)}, "commute.*transpose them"),
+    ],
+)
+def test_a_bad_argument_is_named(options, message):
+    with pytest.raises(ShotmillError, match=message):
+        css_circuit(**{"hx": HAMMING, "hz": HAMMING, "p": 0.01} | options)

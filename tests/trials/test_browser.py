@@ -151,6 +151,44 @@ def test_from_the_form_to_the_artifacts_the_page_and_the_files(page, lab):
     page.get_by_role("link", name="mine.zarr").wait_for()
 
 
+def field(page, description):
+    return page.get_by_text(description).first.locator("xpath=following::fieldset[1]")
+
+
+def fill_list(box, values):
+    box.get_by_role("tab", name="list").click()
+    for value in values:
+        box.get_by_role("button", name="Add item").click()
+        box.get_by_role("spinbutton").last.fill(value)
+
+
+def test_the_form_takes_a_noise_table_a_grid_of_decoders_and_the_rare_estimator(page, lab):
+    open_form(page, lab, "grid.zarr")
+    page.locator("input[value='100']").fill("30")
+    page.locator("input[value='0.003']").fill("0.0001")
+    page.get_by_role("button", name="Remove bb72 tag").click()
+    page.get_by_role("button", name="Select Code").click()
+    page.get_by_role("option", name="repetition").click()
+    page.keyboard.press("Escape")
+    fill_list(field(page, "The distances, for"), ["5"])
+    page.get_by_role("tab", name="NoiseTable").click()
+    field(page, "A flip after a reset").get_by_role("tab", name="float").click()
+    field(page, "A flip after a reset").get_by_role("spinbutton").fill("0")
+    field(page, "0.5 is no bias").get_by_role("spinbutton").fill("10")
+    page.get_by_role("button", name="Select Estimator").click()
+    page.get_by_role("option", name="rare").click()
+    page.get_by_role("tab", name="MinSum").click()
+    fill_list(field(page, "Multiplies each check's messages"), ["0.75", "1"])
+    assert not page.get_by_role("tab", name="Custom").count()
+    photograph(page, lab, "grid", full_page=True)
+
+    assert lab.ended(submit(page))["state"]["message"].startswith("6 points reached max_errors.")
+    stored = load(lab.folder / "results/grid.zarr")
+    assert stored.scale.values.tolist() == [0.75, 1] * 3
+    assert set(stored.noise.values) == {"uniform_depolarizing(reset:0,bias:10)"}
+    assert (set(stored.estimator.values), stored.root_shots.any()) == ({"rare"}, True)
+
+
 def test_a_mistake_is_shown_beside_the_form_or_else_in_the_failed_runs_log(page, lab):
     open_form(page, lab, "bad.zarr")
     page.locator("input[value='0.003']").fill("")

@@ -14,7 +14,6 @@ from prefect.exceptions import ObjectNotFound
 
 from shotmill import BuiltIn, Relay, Stop, Sweep
 from shotmill_flows.nightly import nightly_flow
-from shotmill_flows.prefect_internals import form_schema
 from shotmill_flows.service.forms import FORMS, Form, mark, marked_flow
 from shotmill_flows.study import study_flow
 from shotmill_flows.sweep import sweep_flow
@@ -104,7 +103,7 @@ def _our_fields(deployment: Deployment, name: str) -> dict[str, Any]:
     flow = deployment.flow
     return {
         "version": version("shotmill"),
-        "parameter_openapi_schema": form_schema(deployment.form) | mark(flow.name, name),
+        "parameter_openapi_schema": deployment.form.ui_schema() | mark(flow.name, name),
         # It is never loaded. Without one, the UI calls the deployment deprecated.
         "entrypoint": f"{flow.fn.__module__}.{flow.fn.__name__}",
     }

@@ -13,9 +13,12 @@ from shotmill.bench.studies import StudyName
 from shotmill.errors import ShotmillError
 from shotmill.strict import Strict, explain
 from shotmill.sweep.spec import OpenSweep, Sweep
+from shotmill_flows.prefect_internals import form_schema
 from shotmill_flows.service.folders import NIGHTLY_FOLDER, Folders
 
 _MARK = "shotmill"
+_CUSTOM = {"$ref": "#/definitions/Custom"}
+_FIELD_KEYS = ("title", "description", "default", "position")
 
 
 class Form(Strict):
@@ -27,6 +30,16 @@ class Form(Strict):
         except ValidationError as error:
             message = explain(error, parameters).replace(": is None, but", ": is blank, but")
             raise ShotmillError(message) from None
+
+    @classmethod
+    def ui_schema(cls) -> dict[str, Any]:
+        """What the UI draws. It has no tab for a user's own decoder, which would be refused."""
+        schema = form_schema(cls)
+        for model in schema.get("definitions", {}).values():
+            for field in model.get("properties", {}).values():
+                if _CUSTOM in (choices := field.get("items", field).get("oneOf", [])):
+                    choices.remove(_CUSTOM)
+        return schema
 
     @abstractmethod
     def arguments(self, folders: Folders, due: datetime) -> dict[str, Any]:
@@ -43,6 +56,15 @@ class SweepForm(Form):
 
     sweep: Sweep
     out: str
+
+    @classmethod
+    def ui_schema(cls) -> dict[str, Any]:
+        """Each number in a decoder's settings gets a tab for a list, which makes a grid."""
+        schema = super().ui_schema()
+        for model in schema["definitions"].values():
+            if "kind" in (fields := model.get("properties", {})):
+                fields.update({name: _or_list(field) for name, field in fields.items()})
+        return schema
 
     def arguments(self, folders: Folders, due: datetime) -> dict[str, Any]:
         return {"sweep": folders.sweep(self.sweep), "out": str(folders.store(self.out))}
@@ -96,6 +118,14 @@ FORMS: dict[str, type[Form]] = {
     "tune": TuneForm,
     "nightly": NightlyForm,
 }
+
+
+def _or_list(field: dict[str, Any]) -> dict[str, Any]:
+    shared = {key: field[key] for key in _FIELD_KEYS if key in field}
+    choices = field.get("anyOf") or [{key: field[key] for key in field.keys() - shared}]
+    if not (numbers := [each for each in choices if each.get("type") in ("integer", "number")]):
+        return field
+    return shared | {"anyOf": [*choices, {"type": "array", "items": numbers[0]}]}
 
 
 def mark(flow: str, lab: str) -> dict[str, Any]:

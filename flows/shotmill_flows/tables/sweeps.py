@@ -176,6 +176,13 @@ def estimates_table(estimates: xr.Dataset) -> Table:
             rows.append([*names, f"{best:{digits}}", f"{low:{digits}}–{high:{digits}}"])
     quantity = f"{estimates.quantity} (per {estimates.per})"
     headers = [quantity, f"{100 * estimates.confidence:g}% interval"]
+    if "exponent" in estimates:
+        headers += ["ν", "points"]
+        for row, exponent, points in zip(
+            rows, estimates.exponent.values, estimates.points.values, strict=True
+        ):
+            row += [f"{exponent:.2f}", str(points)] if points else ["", ""]
+        texts = {"family, up to": texts["curve"]}
     table = make_table(headers, rows, texts=list(texts))
     table.caption, table.caption_justify = Text("\n".join(refusals)), "left"
     return table

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from shotmill.analysis.code_sizes import SIZE_LABELS, sizes_from_sources, with_shared_sizes
 from shotmill.analysis.estimates import DIMENSIONS, MEANINGS, estimate_variables
 from shotmill.analysis.failures import packed_variable
-from shotmill.analysis.labels import OPTION_PREFIX, with_labels
+from shotmill.analysis.labels import DECODER_PREFIXES, OPTION_PREFIX, with_labels
 from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES
 from shotmill.analysis.saved import Runs, read_saved, saved_engine
+from shotmill.analysis.varied_settings import with_varied_settings
 from shotmill.errors import ShotmillError
 from shotmill.formats.text_files import FilePath
 from shotmill.sampling.counters import Variable
@@ -170,7 +171,7 @@ def _labelled(
         known = pd.Series(columns.get(name, values))
         filled = known.combine_first(values) if values[known.isna()].count() else known
         columns[name] = filled.to_numpy()
-    return with_labels(bare, with_shared_sizes(pd.DataFrame(columns)))
+    return with_labels(bare, with_varied_settings(with_shared_sizes(pd.DataFrame(columns))))
 
 
 def _variable(variable: Variable, counters: Counters, points: int) -> xr.DataArray:
@@ -215,7 +216,7 @@ def _metadata_labels(metadata: Sequence[str | None]) -> dict[str, NDArray[Any]]:
     """A label for each key of the points' JSON. A key that is taken gets "metadata_" in front."""
     table, columns = _json_table(metadata), {}
     for key, values in table.items():
-        name = f"metadata_{key}" if str(key).startswith(OPTION_PREFIX) else str(key)
+        name = f"metadata_{key}" if str(key).startswith(DECODER_PREFIXES) else str(key)
         while name in _TAKEN_NAMES or name in columns or (name != key and name in table):
             name = f"metadata_{name}"
         columns[name] = values.to_numpy()

@@ -16,6 +16,8 @@ _NAMES = [label.name for label in LABELS]
 _TEXTS = [label.name for label in LABELS if label.dtype is str]
 BOOKKEEPING = [label.name for label in LABELS if not label.indexed]
 OPTION_PREFIX = "option_"  # of the label that each option of an external decoder has
+SETTING_PREFIX = "setting_"  # of those that `varied_settings.py` adds
+DECODER_PREFIXES = OPTION_PREFIX, SETTING_PREFIX
 DECODER_LABELS = [name for name in _NAMES[_NAMES.index("decoder") :] if name not in BOOKKEEPING]
 
 SHORT_NAMES = {"distance": "d", "rounds": "r"}  # as sinter's users know them
@@ -150,7 +152,8 @@ def other_labels(labels: pd.DataFrame) -> list[str]:
 
 
 def option_labels(labels: pd.DataFrame) -> list[str]:
-    return [name for name in labels.columns if name.startswith(OPTION_PREFIX)]
+    """The labels of a decoder that are not in the store's schema."""
+    return [name for name in labels.columns if name.startswith(DECODER_PREFIXES)]
 
 
 def decoder_label_names(labels: pd.DataFrame) -> list[str]:

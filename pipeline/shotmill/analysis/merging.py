@@ -21,6 +21,7 @@ from shotmill.analysis.labels import (
     with_labels,
 )
 from shotmill.analysis.saved import Runs
+from shotmill.analysis.varied_settings import with_varied_settings
 from shotmill.errors import ShotmillError, located
 from shotmill.formats.text_files import FilePath
 from shotmill.sampling.counters import CONFIDENCE_ERRORS, CONFIDENCE_SHOTS
@@ -80,7 +81,8 @@ def merge(*sources: xr.Dataset | FilePath) -> xr.Dataset:
     for names, covered in _partial_variables(bare, is_copy=np.bincount(points)[points] > 1):
         fullest_first = best_first[np.argsort(-covered[best_first], kind="stable")]
         merged.update(bare[names].isel(point=fullest_first[first_rows(points[fullest_first])]))
-    return with_labels(merged, with_shared_sizes(labels.iloc[kept])).assign_attrs(runs=Runs(runs))
+    labels = with_varied_settings(with_shared_sizes(labels.iloc[kept]))
+    return with_labels(merged, labels).assign_attrs(runs=Runs(runs))
 
 
 def _partial_variables(

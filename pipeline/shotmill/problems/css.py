@@ -1,5 +1,6 @@
 """Memory experiments of any CSS code, from its check matrices."""
 
+from numbers import Integral
 from typing import Any, get_args
 
 import numpy as np
@@ -68,6 +69,8 @@ def css_circuit(
 def check_memory(basis: str, rounds: int) -> None:
     if basis not in get_args(Basis):
         raise ShotmillError(f'basis is {basis!r}, but must be "X" or "Z"')
+    if not isinstance(rounds, Integral):
+        raise ShotmillError(f"rounds is {rounds!r}, but must be a whole number")
     if rounds < 1:
         raise ShotmillError(f"rounds is {rounds}, but must be at least 1")
 

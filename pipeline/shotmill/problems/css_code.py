@@ -86,10 +86,14 @@ def logical_operators(own_checks: BitMatrix, other_checks: BitMatrix) -> list[ND
 
 
 def _check_pair(hx: BitMatrix, hz: BitMatrix) -> None:
+    is_tall = hx.shape[0] == hz.shape[0] > max(hx.shape[1], hz.shape[1])
+    transposed = " Their shapes suggest that they have a row for each qubit: transpose them."
     if hx.shape[1] != hz.shape[1]:
         raise ShotmillError(
             f"hx has {hx.shape[1]} columns and hz has {hz.shape[1]}, but both need one for each "
             "qubit. Check that they are of one code, with a row for each check."
+            + transposed
+            * is_tall
         )
     with located("the code"):
         check_limit(hx.shape[1], MAX_QUBITS, "qubits")
@@ -101,5 +105,5 @@ def _check_pair(hx: BitMatrix, hz: BitMatrix) -> None:
             raise ShotmillError(
                 f"row {first + overlaps.row[odd[0]]} of hx and row {overlaps.col[odd[0]]} of hz, "
                 "counted from 0, share an odd number of qubits, so they do not commute. Check "
-                "that they are the X and Z checks of one CSS code."
+                "that they are the X and Z checks of one CSS code." + transposed * is_tall
             )

@@ -1,5 +1,6 @@
 """What each model of noise is: its faults' probabilities, as multiples of p."""
 
+from numbers import Real
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar, get_args
 
 from pydantic import Discriminator, Field, Tag, model_validator
@@ -92,7 +93,10 @@ class NoiseTable(Strict):
         return self.name or self.base + f"({changes})" * bool(changes)
 
     def rates(self, p: float) -> Rates:
-        if not 0 <= p <= (most := MAX_P / max(self.multiples)):
+        most = MAX_P / max(self.multiples)
+        if not isinstance(p, Real):
+            raise ShotmillError(f"p is {p!r}, but must be one number")
+        if not 0 <= p <= most:
             raise ShotmillError(f"p is {p}, but must be from 0 to {most:.6g} for this noise")
         return Rates(*(float(p) * multiple for multiple in self.multiples))
 

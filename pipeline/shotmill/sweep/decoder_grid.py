@@ -6,11 +6,8 @@ from itertools import chain, product
 from typing import Any
 
 MAX_DECODERS = 100_000
-_SEQUENCES = (
-    "stages",
-    "decoders",
-    "data",
-)  # These are lists in any case. Settings in them may vary.
+# These are lists in any case. Settings in them may vary.
+_SEQUENCES = ("stages", "decoders", "data")
 
 Keys = tuple[str, ...]  # that lead to a value. An entry of a list has the key "".
 
@@ -43,6 +40,8 @@ def _size(given: Any, path: Keys = ()) -> int:
         return 1
     if not _is_sequence(path) and not len(given):
         raise ValueError(f"{path[-1]} is an empty list. Give at least one value.")
+    if isinstance(given, range):  # It may be too long to go through.
+        return len(given)
     sizes = (_size(each, (*path, "")) for each in given)
     return math.prod(sizes) if _is_sequence(path) else sum(sizes)
 

@@ -60,8 +60,9 @@ def plot_rates(
 
     Args:
         dataset: A sweep's results. Seeds are pooled.
-        x: A label of numbers. Points that lack it go in a panel of their own, by problem. Or
-            "code", for a column for each code, in order of n and then of rate.
+        x: A label of numbers. Points that lack it, or whose setting is a word, go in a panel of
+            their own, by problem. Or "code", for a column for each code, in order of n and then
+            of rate.
         per: As for `error_rates`. The default is "round" if every point has the labels for that,
             and otherwise "shot".
         combine_bases: Draw the rate of a failure in either of the X and Z memories.
@@ -79,7 +80,8 @@ def plot_rates(
     if x == "code" and len(rates.labels):
         return _plot_codes(rates)
     places = pd.to_numeric(rates.labels[x], errors="coerce").astype(float)
-    if (places.isna() & rates.labels[x].notna()).any():
+    is_text = places.isna() & rates.labels[x].notna()
+    if is_text.any() and (places.isna().all() or x not in decoder_label_names(rates.labels)):
         raise ShotmillError(f"x is {x!r}, but must be code, or a label of numbers such as p or n")
     if x == "p":
         places = places.where(places > 0)  # the axis is logarithmic
