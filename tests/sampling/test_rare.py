@@ -121,7 +121,7 @@ def test_a_heavy_tail_is_estimated_rightly_and_as_it_was():
     totals, (fails, chances) = run(*CASES[HEAVY_TAIL], 0), every_set(HEAVY_TAIL)
     _, low, high = likelihood_interval(totals.worth, totals.worth / totals.rate)
     assert low < chances[fails].sum() < high
-    assert (RARE_REVISION, totals.shots, f"{totals.rate:.6g}") == (2, 2539520, "1.71171e-11")
+    assert (RARE_REVISION, totals.shots, f"{totals.rate:.6g}") == (2, 1630208, "1.29108e-11")
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -4,6 +4,7 @@ The trial adapts as it goes, which would bias an estimate, so nothing of it is k
 Its budgets are counts and never times, so every machine chooses the same one.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +20,13 @@ COUNTING = Ladder((0,), (0,))
 
 # Roots cost more at a lower scale, but more of them hold the failures that matter at the bottom.
 # So the ladder starts below this rate, where a root costs as much as so many tries at each level.
-_START_RATE, _ROOT_TRIES = 5e-4, 100
+_START_RATE, _ROOT_TRIES = 5e-4, 30
 _KEPT_WEIGHT = 0.3  # by one step
 _PILOT_INDEX = 2**63 - 1  # No shot of the estimate has this index.
 _SEARCH_SHOTS, _SEARCH_FAILURES, _SEARCH_FACTOR = 512, 4, 1.25
 _LEAST_SHARE, _NEGLIGIBLE = 0.01, 0.1  # of the rate at the top, and of that at the bottom
 _ROOTS_PER_ERROR = 4  # About so many roots are worth as much as one counted error.
-_ROOTS, _TRIES = 64, 400
+_FIRST_ROOTS, _SECOND_ROOTS, _TRIES = 48, 32, 200
 _LEAST_COPIES, _MOST_COPIES = 8, 64  # tried for each root at each level, on average
 
 
@@ -33,35 +34,37 @@ class _Level(NamedTuple):
     scale: float
     rate: float
     cost: float  # of coming down to it, for each shot that is tried
+    steps_left: float  # if each is as long as the next
 
 
 def choose_ladder(space: Hits) -> Ladder:
-    """Errors are counted if that is the cheaper way, or if even far more noise gives none."""
+    """Errors are counted if that is the cheaper way, or if even far more noise gives none.
+
+    A first trial finds where to start. Its failures are so large that their rate falls far too
+    steeply further down, so the steps come from a second trial, with roots like the estimate's.
+    """
     key = draw(space.key, _PILOT_INDEX)
     if (scale := _failing_scale(space, key)) is None or scale == 1:
         return COUNTING
-    levels = _trial(space, draw(key, 0), scale)
-    levels, root_cost = _from_start(space, draw(key, 1), levels)
-    if len(levels) < 2:
+    first_trial = _trial(space, draw(key, 0), scale, _FIRST_ROOTS)
+    scale = next((each.scale for each in first_trial if _is_start(space, draw(key, 1), each)), 1)
+    if scale == 1:
         return COUNTING
+    levels = list(_trial(space, draw(key, 2), scale, _SECOND_ROOTS))
     kept = np.linspace(0, len(levels) - 1, min(len(levels), MOST_LEVELS)).round().astype(int)
-    scales, rates, costs = np.array(levels)[kept].T
-    error_cost = _failure_cost(space, draw(key, 1), levels[-1])
-    copies = np.clip(5 * np.sqrt(root_cost / costs[1:].sum()), _LEAST_COPIES, _MOST_COPIES)
-    if error_cost < _ROOTS_PER_ERROR * (root_cost + copies * costs[1:].sum()):
+    scales, rates, costs, _ = np.array(levels)[kept].T
+    root_cost, error_cost = (_failure_cost(space, draw(key, 1), levels[end]) for end in (0, -1))
+    copies = np.clip(5 * np.sqrt(root_cost / costs.sum()), _LEAST_COPIES, _MOST_COPIES)
+    if error_cost < _ROOTS_PER_ERROR * (root_cost + copies * costs.sum()):
         return COUNTING
     _check_lone_faults(space, levels[0], levels[-1])
     return Ladder.of(scales, [1, *(rates[:-1] / rates[0] / copies)])
 
 
-def _from_start(space: Hits, key: Array, levels: list[_Level]) -> tuple[list[_Level], float]:
-    """The levels from the one at which to look for roots, and the cost of a root there."""
-    for first, level in enumerate(levels):
-        if level.rate <= _START_RATE:
-            cost = _failure_cost(space, key, level)
-            if cost >= _ROOT_TRIES * sum(each.cost for each in levels[first + 1 :]):
-                return levels[first:], cost
-    return [], 0
+def _is_start(space: Hits, key: Array, level: _Level) -> bool:
+    if level.rate > _START_RATE:
+        return False
+    return _failure_cost(space, key, level) >= _ROOT_TRIES * level.cost * level.steps_left
 
 
 def _failure_cost(space: Hits, key: Array, level: _Level) -> float:
@@ -100,15 +103,12 @@ def _failing_scale(space: Hits, key: Array) -> float | None:
     return None
 
 
-def _trial(space: Hits, key: Array, scale: float) -> list[_Level]:
+def _trial(space: Hits, key: Array, scale: float, roots: int) -> Iterator[_Level]:
     """Go down to a scale of 1, in steps that each keep about the same share of the weight."""
-    parts: list[Failures] = []
-    while sum(len(part.roots) for part in parts) < _ROOTS:
-        shots = range(4 * _SEARCH_SHOTS * len(parts), 4 * _SEARCH_SHOTS * (len(parts) + 1))
-        parts.append(find_roots(space, key, shots, scale))
-    failures, step = Failures.joined(parts, space), 0.1
-    levels = [_Level(scale, len(failures.roots) / shots.stop, 0)]
-    while (last := levels[-1]).scale > 1:
+    failures, shots = _enough_roots(space, key, scale, roots)
+    last, step = _Level(scale, len(failures.roots) / shots, 0, 0), 0.1
+    yield last
+    while last.scale > 1:
         step, before = min(step, np.log(last.scale)), space.cost
         lower = 1.0 if step == np.log(last.scale) else last.scale * np.exp(-step)
         copies = _TRIES / int(failures.weights.sum())
@@ -117,6 +117,16 @@ def _trial(space: Hits, key: Array, scale: float) -> list[_Level]:
             step /= 2
             continue
         kept = min(int(below.weights.sum()) / _TRIES, 0.9)
-        levels.append(_Level(lower, last.rate * kept, (space.cost - before) / _TRIES))
         failures, step = below, step * min(2, np.log(_KEPT_WEIGHT) / np.log(kept))
-    return levels
+        last = _Level(lower, last.rate * kept, (space.cost - before) / _TRIES, np.log(lower) / step)
+        yield last
+
+
+def _enough_roots(space: Hits, key: Array, scale: float, roots: int) -> tuple[Failures, int]:
+    """At least so many failures, and the number of shots that gave them."""
+    parts, shots = [], range(4 * _SEARCH_SHOTS)
+    while True:
+        parts.append(find_roots(space, key, shots, scale))
+        if (found := sum(len(part.roots) for part in parts)) >= roots:
+            return Failures.joined(parts, space), shots.stop
+        shots = range(shots.stop, int(shots.stop * np.clip(roots / (found + 1), 1.2, 4)))

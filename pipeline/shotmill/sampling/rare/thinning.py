@@ -26,7 +26,7 @@ _HITS, _ROUNDING, _COPIES, _THINNING, _ADDING, _SHRINKING = range(6)
 _MOST_TRIES_AT_ONCE = 4096
 # Of one root at one level. A root may hold a far smaller failing set than any that the pilot met.
 # Its weight then falls more slowly than the units do, and its copies would multiply without end.
-_MOST_COPIES = 1024
+_MOST_COPIES = 512
 _SHRINKING_SHARES, _SHRINKING_TRIES = (0.6, 0.6, 0.7, 0.7, 0.8, 0.8, 0.9, 0.9), 6
 
 
