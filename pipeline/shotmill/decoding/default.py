@@ -36,7 +36,9 @@ _ONE_FAULT_DISTANCE, _TWO_FAULT_DISTANCE = 3, 5  # the least that correct so man
 _LOW_DISTANCE = 7
 _CLOSE_GAP = 8.0  # Only a shot with so light a rival is worth the largest ensemble.
 _LONG_LEGS: dict[str, Any] = {"first_iterations": 40, "leg_iterations": 40}
-_SWEPT_PER_CHECK = 2  # OSD's sweep seldom gains from a fault that ranks lower.
+# OSD's sweep seldom gains from a fault that ranks lower than so many for each check, or for each
+# fault of a mean shot.
+_SWEPT_PER_CHECK, _SWEPT_PER_FAULT, _FEW_SWEPT = 2, 30, 1024
 
 
 def default_decoder(model: Model, *, effort: Effort = "normal") -> Cascade | Parts:
@@ -107,12 +109,11 @@ def _quick_bp(views: Views, effort: Effort) -> list[Relay]:
     if effort == "high" or views.distance < _LOW_DISTANCE:
         return []
     if _is_robust(views):
-        legs = 3 if views.distance == HIGH_DISTANCE else 8
-        return [
-            _damped("basis", views.distance // 2, 0.55),
-            _damped("correlated", views.distance, 0.6),
-            Relay(detectors="correlated", legs=legs, solutions=2, min_solutions=2, **_LONG_LEGS),
-        ]
+        twice = Relay(detectors="correlated", legs=3, solutions=2, min_solutions=2, **_LONG_LEGS)
+        if views.distance == HIGH_DISTANCE:
+            return [_damped("basis", 6, 0.55), _damped("correlated", 12, 0.6), twice]
+        twice = twice.model_copy(update={"legs": 8, "scale": 0.92})
+        return [_damped("basis", 10, 0.6), _damped("correlated", 20, 0.65), twice]
     detectors: Detectors = "basis" if views.bases_are_whole else "all"
     return [Relay(detectors=detectors, first_iterations=views.distance // 2, legs=0)]
 
@@ -130,7 +131,9 @@ def _ensembles(views: Views, effort: Effort) -> list[Ensemble]:
     brief = Relay(first_iterations=20, legs=2, leg_iterations=20)
     thorough = Relay(first_iterations=30, legs=5, leg_iterations=30, osd_order=osd_order)
     if osd_order and effort == "normal":
-        thorough = thorough.model_copy(update={"osd_faults": _SWEPT_PER_CHECK * checks})
+        faults = max(views.graph(view).probabilities.sum() for view in views.in_turn)
+        swept = min(_SWEPT_PER_CHECK * checks, max(_FEW_SWEPT, _SWEPT_PER_FAULT * round(faults)))
+        thorough = thorough.model_copy(update={"osd_faults": swept})
     damped = thorough.model_copy(update={"legs": 3, "scale": 0.85})
     if effort == "high":
         large = [
@@ -143,7 +146,8 @@ def _ensembles(views: Views, effort: Effort) -> list[Ensemble]:
         return [_ensemble(1, 4, 0.15, brief, patience=views.distance, repulsion=1.5), *large]
     first = _ensemble(1, 4, 0.15, brief, patience=2 * views.distance, repulsion=1.5)
     if _is_robust(views):
-        first = _ensemble(1, 4, 0.1, Relay(legs=8, **_LONG_LEGS), patience=180, repulsion=0.5)
+        legs, patience = (8, 180) if views.distance == HIGH_DISTANCE else (12, 300)
+        first = _ensemble(1, 4, 0.1, Relay(legs=legs, **_LONG_LEGS), patience, repulsion=0.5)
     return [first, _ensemble(2, 4, 0.2, thorough, patience=180), _ensemble(8, 6, 0.3, damped)]
 
 

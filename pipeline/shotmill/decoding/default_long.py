@@ -3,7 +3,7 @@
 import numpy as np
 
 from shotmill.bit_matrices import first_rows
-from shotmill.decoding.distance import logicals_by_weight
+from shotmill.decoding.distance import HIGH_DISTANCE, logicals_by_weight
 from shotmill.decoding.graph import Graph
 from shotmill.decoding.settings import Window
 from shotmill.decoding.views import View, Views
@@ -16,7 +16,8 @@ _TRIED_LAYERS, _TRIALS, _HEAVIEST_LOGICAL = 3, 2, 100
 
 def parallel_window(views: Views) -> Window | None:
     """The windows that suit the model, if any do. Their decoder is still to be chosen."""
-    width, sample = 2 * (views.distance // 2 + 2), views.sample
+    buffer = views.distance // 2 + (2 if views.distance < HIGH_DISTANCE else 1)
+    width, sample = 2 * buffer, views.sample
     if len(views.layers) - 1 < _FEWEST_WIDTHS * max(width, _LEAST_STEP):
         return None
     if not any(_is_memory(sample, view) for view in sample.deciding):

@@ -24,7 +24,10 @@ struct Elimination {
   };
   u32 columns[WARPS][STRIDE];
   u32 is_pivot[CHECK_WORDS];  // a bit a check
-  int change[CHECKS + 1];     // in weight, when a check's pivot variable flips
+  union {
+    u32 changed[CHECKS + 1];  // while eliminating: the syndrome's row, and then each pivot's
+    int change[CHECKS + 1];   // in weight, when a check's pivot variable flips
+  };
 };
 
 // In device memory.
@@ -102,6 +105,7 @@ class Solver {
       work.images[CHECKS][word] = syndrome[word];
       work.is_pivot[word] = 0;
     }
+    if (threadIdx.x == 0) work.changed[0] = CHECKS;
     __syncthreads();
   }
 
@@ -142,16 +146,17 @@ class Solver {
         const u32 offering = __ballot_sync(ALL, member < WARPS && offers[member] != NONE);
         if (!offering) break;
         const u32 winner = __ffs(offering) - 1, pivot = offers[winner];
+        rank++;
         if (warp == winner) {
           if (member == 0) {
+            work.changed[rank] = pivot;
             scratch.pivots[pivot] = variable;
             scratch.ranking[next + warp] = NONE;
             work.is_pivot[pivot / 32] |= 1u << pivot % 32;
           }
           variable = NONE;
         }
-        clear_column(work.columns[winner], pivot, variable == NONE ? nullptr : column);
-        rank++;
+        clear_column(work.columns[winner], pivot, rank, variable == NONE ? nullptr : column);
         __syncthreads();
       }
       __syncthreads();
@@ -159,18 +164,21 @@ class Solver {
   }
 
   // The row operations that leave `source` with a single one, at `pivot`: applied to this warp's
-  // share of the images, and to its own column if that is still in the running.
-  INLINE void clear_column(const u32* source, u32 pivot, u32* own) {
+  // share of the images, and to its own column if that is still in the running. An image is its
+  // own check until that is a pivot, so only the `rank` pivots' and the syndrome's can change.
+  INLINE void clear_column(const u32* source, u32 pivot, u32 rank, u32* own) {
     const auto apply = [&](u32* target) {
       for (u32 word = member; word < CHECK_WORDS; word += WARP)
         target[word] ^= source[word] ^ (word == pivot / 32 ? 1u << pivot % 32 : 0);
     };
     if (own && __any_sync(ALL, bit_of(own, pivot))) apply(own);
-    // Images are dealt to warps along diagonals, which spreads both their banks and their work.
-    for (u32 base = 0; base <= CHECKS; base += THREADS) {
-      const auto row = [&](u32 index) { return base + index * WARPS + (warp + index) % WARPS; };
-      const bool hit = row(member) <= CHECKS && bit_of(work.images[row(member)], pivot);
-      for_each_bit(__ballot_sync(ALL, hit), [&](int index) { apply(work.images[row(index)]); });
+    // The list is dealt to warps along diagonals, which spreads both its banks and their work.
+    for (u32 base = 0; base <= rank; base += THREADS) {
+      const u32 place = base + member * WARPS + (warp + member) % WARPS;
+      const u32 row = place < rank ? work.changed[place] : pivot;
+      const bool hit = place <= rank && bit_of(work.images[row], pivot);
+      for_each_bit(__ballot_sync(ALL, hit),
+                   [&](int holder) { apply(work.images[__shfl_sync(ALL, row, holder)]); });
     }
   }
 
