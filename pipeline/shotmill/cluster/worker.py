@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 from cachetools import LRUCache
 from dask.system import CPU_COUNT
 from distributed import Worker, WorkerPlugin, get_worker, secede
+from numba.core.event import install_timer
 
 from shotmill.cluster.payloads import unpack
 from shotmill.decoding.cards import visible_gpus
@@ -67,13 +68,20 @@ class DevicePlugin(WorkerPlugin):
             experiment = self._experiments[point]
         if self._streams:
             secede()  # This frees the worker's one thread to start a batch on another stream.
-        with self._stream(), self._clock.measure() as seconds:
+        compiling: list[float] = []  # Numba meets some types of array only with real shots.
+        with (
+            self._stream(),
+            self._clock.measure() as taken,
+            install_timer("numba:compile", compiling.append),
+        ):
             if is_abandoned():
                 return None
             run = experiment.run if ladder is None else partial(experiment.estimate, ladder=ladder)
             blocks = self._with_recovery(partial(run, block_edges(start, stop)))
-        self._time_shapes_when_due(experiment, seconds[0])
-        return Batch(start, stop, blocks, seconds[0], self._device)
+        # On a GPU, that would have been another thread's compiling, beside this batch.
+        seconds = taken[0] if self._streams else max(taken[0] - sum(compiling), taken[0] / 100)
+        self._time_shapes_when_due(experiment, seconds)
+        return Batch(start, stop, blocks, seconds, self._device)
 
     def alone(self) -> AbstractContextManager[Any]:
         """Wait for the running batches to end, and hold back the next."""

@@ -80,7 +80,7 @@ class Experiment:
     def _build(self) -> None:
         """Decoding no shots compiles every kernel, and waits for the tables to reach the device."""
         self._chain = self._recipe.build(self._backend)
-        vars(self).pop("_hits", None)
+        vars(self).pop("hits", None)
         self.run(np.zeros(2, np.int64))
 
     def run(self, bounds: NDArray[np.int64]) -> BlockCounts:
@@ -104,15 +104,15 @@ class Experiment:
     def estimate(self, bounds: NDArray[np.int64], ladder: Ladder) -> BlockCounts:
         """Go down the ladder from the roots among those shots. Without one yet, run the pilot."""
         if ladder.levels:
-            return BlockCounts(*descend(self._hits, ladder, bounds))
-        scales, units = np.array(choose_ladder(self._hits))
+            return BlockCounts(*descend(self.hits, ladder, bounds))
+        scales, units = np.array(choose_ladder(self.hits))
         chosen = {LEVELS.name: np.array([len(scales)]), SCALES.name: scales, UNITS.name: units}
         if len(scales) > 1 and (bound := lower_bound(self._recipe.views)):
             chosen[BOUND.name] = to_log([bound])
         return BlockCounts(chosen, np.empty(0, np.int64))
 
     @cached_property
-    def _hits(self) -> Hits:
+    def hits(self) -> Hits:
         model, tables = self._recipe.model, cast(FaultTables, self._source)
         return Hits(model, tables, self._chain.decode, self._chain.shot_bytes, self._backend)
 

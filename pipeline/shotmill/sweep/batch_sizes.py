@@ -10,6 +10,7 @@ from shotmill.decoding.settings import External
 from shotmill.sampling.blocks import block_size, round_up
 from shotmill.sampling.counters import ITERATION_BINS, ITERATION_HISTOGRAM, ITERATIONS
 from shotmill.sampling.experiment import Batch
+from shotmill.sampling.rare.ladder import SUMS
 from shotmill.sweep.spec import MAX_SHOTS
 from shotmill.sweep.totals import PointTotals
 
@@ -38,7 +39,7 @@ _DEPTH: dict[BackendName, int] = {"cpu": 8, "gpu": 2}
 _FIXED_COSTS: dict[BackendName, int] = {"cpu": 0, "gpu": 4}
 _MOST_FIXED_SECONDS = 8.0
 # Going down a ladder takes hundreds of calls however few roots there are, so it needs many.
-_LEAST_ROOT_SHOTS: dict[BackendName, int] = {"cpu": 1 << 15, "gpu": 1 << 21}
+_LEAST_ROOTS: dict[BackendName, int] = {"cpu": 16, "gpu": 256}
 _LONGEST_DESCENT_SECONDS = 20
 _UPDATES_PER_SECOND: dict[BackendName, float] = {"cpu": 5e8, "gpu": 1e11}  # roughly
 # Someone else's decoder may take any time over a shot, so its batches grow from a single one. A
@@ -54,7 +55,7 @@ class BatchSizer:
         self._totals, self._backend = totals, backend
         self._is_external = any(isinstance(s, External) for s in stages_of(totals.settings))
         self._issued, self._least = totals.shots, 1 if self._is_external else 2 * _WIDTH[backend]
-        self._batches_out = 0
+        self._batches_out = self._roots = 0
         self._seen, self._quickest = 0, _MOST_FIXED_SECONDS
         self._shots = self._seconds = self._iterations = self._hardest = 0.0  # of recent batches
 
@@ -70,10 +71,16 @@ class BatchSizer:
             self._iterations = _DECAY * self._iterations + counts[ITERATIONS.name].sum()
             self._hardest = max(_DECAY * self._hardest, ITERATION_BINS[bins.max(initial=0)])
         else:
-            timely = _LONGEST_DESCENT_SECONDS * self._shots / self._seconds
-            if self._is_external:
-                timely = min(timely, _GROWTH * self._seen, self.shots_left())
-            self._least = int(np.clip(timely, 1, _LEAST_ROOT_SHOTS[self._backend]))
+            self._roots += counts[SUMS.name][:, 0].sum()
+            self._least = max(1, int(self._least_root_shots()))
+
+    def _least_root_shots(self) -> float:
+        seconds_left = (self._totals.stop.max_seconds or math.inf) - self._totals.seconds
+        timely = min(_LONGEST_DESCENT_SECONDS, seconds_left) * self._shots / self._seconds
+        if self._is_external:
+            timely = min(timely, _GROWTH * self._seen, self.shots_left())
+        enough = _LEAST_ROOTS[self._backend] * self._seen / (self._roots + 1)
+        return min(timely, enough, _MOST_SHOTS)
 
     @property
     def speed(self) -> float | None:

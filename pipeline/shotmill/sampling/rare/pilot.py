@@ -50,15 +50,22 @@ def choose_ladder(space: Hits) -> Ladder:
     scale = next((each.scale for each in first_trial if _is_start(space, draw(key, 1), each)), 1)
     if scale == 1:
         return COUNTING
+    ladder, counting_is_cheaper = ladder_from(space, scale)
+    return COUNTING if counting_is_cheaper else ladder
+
+
+def ladder_from(space: Hits, scale: float) -> tuple[Ladder, bool]:
+    """The ladder that starts at this scale, and whether counting errors would cost less."""
+    key = draw(space.key, _PILOT_INDEX)
     levels = list(_trial(space, draw(key, 2), scale, _SECOND_ROOTS))
     kept = np.linspace(0, len(levels) - 1, min(len(levels), MOST_LEVELS)).round().astype(int)
     scales, rates, costs, _ = np.array(levels)[kept].T
     root_cost, error_cost = (_failure_cost(space, draw(key, 1), levels[end]) for end in (0, -1))
     copies = np.clip(5 * np.sqrt(root_cost / costs.sum()), _LEAST_COPIES, _MOST_COPIES)
-    if error_cost < _ROOTS_PER_ERROR * (root_cost + copies * costs.sum()):
-        return COUNTING
-    _check_lone_faults(space, levels[0], levels[-1])
-    return Ladder.of(scales, [1, *(rates[:-1] / rates[0] / copies)])
+    counting_is_cheaper = error_cost < _ROOTS_PER_ERROR * (root_cost + copies * costs.sum())
+    if not counting_is_cheaper:
+        _check_lone_faults(space, levels[0], levels[-1])
+    return Ladder.of(scales, [1, *(rates[:-1] / rates[0] / copies)]), bool(counting_is_cheaper)
 
 
 def _is_start(space: Hits, key: Array, level: _Level) -> bool:
