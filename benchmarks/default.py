@@ -58,19 +58,19 @@ def both_bases(p, folder):
 
 
 CASES = {  # what makes the model, the effort, and the shots
-    "gross-0.001": (partial(public, "bb144_Z_p0.001"), "normal", 20_000_000),
+    "gross-0.001": (partial(public, "bb144_Z_p0.001"), "normal", 40_000_000),
     "gross-0.003": (partial(public, "bb144_Z_p0.003"), "normal", 3_000_000),
-    "dem-0.001": (partial(as_dem, "bb144_Z_p0.001"), "normal", 20_000_000),
+    "dem-0.001": (partial(as_dem, "bb144_Z_p0.001"), "normal", 40_000_000),
     "dem-0.003": (partial(as_dem, "bb144_Z_p0.003"), "normal", 3_000_000),
     "high-0.003": (partial(public, "bb144_Z_p0.003"), "high", 1_000_000),
     "high-0.004": (partial(public, "bb144_Z_p0.004"), "high", 100_000),
     "both-bases": (partial(both_bases, 0.003), "normal", 1_000_000),
-    "gross-120": (partial(built_in, "bb144", 0.002, 120), "normal", 100_000),
-    "gross-1200": (partial(built_in, "bb144", 0.002, 1200), "normal", 10_000),
+    "gross-120": (partial(built_in, "bb144", 0.002, 120), "normal", 300_000),
+    "gross-1200": (partial(built_in, "bb144", 0.002, 1200), "normal", 30_000),
     "surface-500": (partial(built_in, "surface", 0.003, 500, distance=5), "normal", 60_000),
-    "bb288-0.001": (partial(built_in, "bb288", 0.001, 18), "normal", 1_000_000),
-    "bb288-0.003": (partial(built_in, "bb288", 0.003, 18), "normal", 40_000),
-    "bb756": (partial(circuit_file, "tess_bb756_Z_si1000_p0.001"), "normal", 100_000),
+    "bb288-0.001": (partial(built_in, "bb288", 0.001, 18), "normal", 3_000_000),
+    "bb288-0.003": (partial(built_in, "bb288", 0.003, 18), "normal", 200_000),
+    "bb756": (partial(circuit_file, "tess_bb756_Z_si1000_p0.001"), "normal", 50_000),
 }
 
 
