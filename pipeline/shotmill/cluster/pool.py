@@ -15,6 +15,8 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple, cast
 
 import dask.config
+from dask.base import annotate
+from dask.delayed import delayed
 from distributed import Client, Future, get_worker
 from distributed.client import ClosedClientError
 
@@ -222,15 +224,25 @@ class WorkerPool(ExitStack):
                 del known[worker]
         new = list(present.keys() - {*self._checks, *self._admitted, *self._refused})
         self.unchecked = len(new) if self.unchecked or len(new) > _CHECKS_PER_REFRESH else 0
-        for worker in new[:_CHECKS_PER_REFRESH]:
-            self._checks[worker] = self.submit(
-                self._check, self._choice, workers=[worker], priority=_TOP_PRIORITY
-            )
-            self.deliver(self._checks[worker], self._answers, worker)
+        if turn := new[:_CHECKS_PER_REFRESH]:
+            self._start_checks(turn)
         empty = not self._admitted and not self._checks
         if empty and not self._was_empty and self._scheduler:
             self.notify(f"Waiting for a worker to join {self._scheduler}")
         self._was_empty = empty
+
+    def _start_checks(self, workers: list[str]) -> None:
+        """They go as one graph. The scheduler takes in one at a time, so a graph for each would
+        keep the first batches waiting until every worker had been checked."""
+        client, checks = self.client, []
+        for worker in workers:
+            with annotate(workers=[worker], priority=_TOP_PRIORITY):
+                checks.append(delayed(self._check, pure=False)(self._choice))
+        with self._reachable():
+            futures = client.compute(checks, optimize_graph=False)
+        for worker, future in zip(workers, futures, strict=True):
+            self._checks[worker] = future
+            self.deliver(future, self._answers, worker)
 
     def _refuse(self, worker: str, cause: str) -> None:
         self._admitted.pop(worker, None)
