@@ -16,6 +16,7 @@ from shotmill.sampling.blocks import block_edges
 from shotmill.sampling.experiment import Batch, Experiment, Job
 from shotmill.sampling.rare.ladder import Ladder, from_log, from_stored, to_log, to_stored
 from shotmill.sampling.rare.lower_bound import lower_bound
+from shotmill.sampling.rare.thinning import find_roots, step_down
 from shotmill.sweep.identity import RARE_REVISION
 from shotmill.sweep.rare_totals import RareTotals
 from support import built_in
@@ -138,6 +139,15 @@ def test_an_estimate_far_below_the_lower_bound_is_worth_one_error():
     totals = RareTotals(Stop(relative_error=0.15), settings, 1, stored)
     assert (totals.worth, totals.finished) == (1, False)
     assert estimate_variables({k: np.array([v]) for k, v in stored.items()})["worth"] == 1
+
+
+def test_trying_more_at_once_changes_no_weight():
+    model, settings = CASES["not monotone, 1e-9"]
+    space = Experiment(Job.of(model, settings, 0), open_backend("cpu")).hits
+    roots = find_roots(space, space.key, range(2000), 5000)
+    few, many = (step_down(space, roots, (5000, 3000), 4, least) for least in (1, 512))
+    assert few.weights.max() > 1
+    np.testing.assert_equal(few, many)
 
 
 def test_sums_of_any_size_are_stored_whole_and_in_order():

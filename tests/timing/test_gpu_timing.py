@@ -1,9 +1,8 @@
-import pickle
-
 import numpy as np
 import pytest
 
 from shotmill import Case, Decoder, Relay, Timing, benchmark
+from shotmill.cluster.payloads import pack
 from support import assert_same_answers, built_in, stim_shots
 
 pytestmark = pytest.mark.gpu
@@ -67,7 +66,7 @@ def test_a_long_point_is_tuned_on_its_worker_and_counts_the_same(tmp_path, monke
     model, plugin = built_in("surface", 0.01, distance=3), worker.DevicePlugin("gpu")
     plugin.setup(None)
     job = Job(shot_source(model, 0), Recipe.of(model, Relay(precision="float16")))
-    short = plugin.decode("point", pickle.dumps(job), 0, 5000)
+    short = plugin.decode("point", pack(job), 0, 5000)
     assert not list(tmp_path.rglob("*.json"))
     plugin._time_shapes_when_due(plugin._experiments["point"], seconds=1000)
     assert list(tmp_path.rglob("*.json"))

@@ -40,7 +40,7 @@ _FIXED_COSTS: dict[BackendName, int] = {"cpu": 0, "gpu": 4}
 _MOST_FIXED_SECONDS = 8.0
 # Going down a ladder takes hundreds of calls however few roots there are, so it needs many.
 _LEAST_ROOTS: dict[BackendName, int] = {"cpu": 16, "gpu": 256}
-_LONGEST_DESCENT_SECONDS = 20
+_LONGEST_DESCENT_SECONDS: dict[BackendName, float] = {"cpu": 20, "gpu": 120}
 _UPDATES_PER_SECOND: dict[BackendName, float] = {"cpu": 5e8, "gpu": 1e11}  # roughly
 # Someone else's decoder may take any time over a shot, so its batches grow from a single one. A
 # GPU's worker spreads them over the host's cores, which all wait for the hardest shot.
@@ -76,7 +76,8 @@ class BatchSizer:
 
     def _least_root_shots(self) -> float:
         seconds_left = (self._totals.stop.max_seconds or math.inf) - self._totals.seconds
-        timely = min(_LONGEST_DESCENT_SECONDS, seconds_left) * self._shots / self._seconds
+        longest = min(_LONGEST_DESCENT_SECONDS[self._backend], seconds_left)
+        timely = longest * self._shots / self._seconds
         if self._is_external:
             timely = min(timely, _GROWTH * self._seen, self.shots_left())
         enough = _LEAST_ROOTS[self._backend] * self._seen / (self._roots + 1)

@@ -24,6 +24,7 @@ from shotmill.sampling.tally import Counts
 # Each use of a shot's key draws a key of its own from it first.
 _HITS, _ROUNDING, _COPIES, _THINNING, _ADDING, _SHRINKING = range(6)
 _MOST_TRIES_AT_ONCE = 4096
+_LEAST_GPU_BATCH = 512  # Fewer hard shots would take it nearly as long.
 # Of one root at one level. A root may hold a far smaller failing set than any that the pilot met.
 # Its weight then falls more slowly than the units do, and its copies would multiply without end.
 _MOST_COPIES = 512
@@ -66,10 +67,12 @@ def find_roots(space: Hits, key: Array, shots: range, scale: float) -> Failures:
     return Failures.joined(found, space)
 
 
-def step_down(space: Hits, above: Failures, scales: tuple[float, float], copies: float) -> Failures:
+def step_down(
+    space: Hits, above: Failures, scales: tuple[float, float], copies: float, least_batch: int = 1
+) -> Failures:
     """From the first of the scales to the second. Each unit of weight gets `copies` tries on
     average, so the new unit is that many times smaller. A root that would get too many tries gets
-    fewer, and a factor that makes up for them."""
+    fewer, and a factor that makes up for them. `least_batch` changes the cost, but no result."""
     xp, (high, low) = space.backend.xp, scales
     due = above.factors * copies
     factors = xp.floor(_weight_of_root(above) * due / _MOST_COPIES) + 1
@@ -85,7 +88,7 @@ def step_down(space: Hits, above: Failures, scales: tuple[float, float], copies:
         hits, failed = _thin(space, copy.hits, draw(keys, _THINNING), low / high)
         found.append(copy._replace(hits=hits, keys=keys).take(failed))
     below = Failures.joined(found, space)
-    return below._replace(weights=_tries_until_failure(space, below, high - low))
+    return below._replace(weights=_tries_until_failure(space, below, high - low, least_batch))
 
 
 def _weight_of_root(shots: Failures) -> Array:
@@ -102,11 +105,12 @@ def _thin(space: Hits, failed: Array, keys: Array, share: float) -> tuple[Array,
     return hits, space.fails(hits, is_unchanged=space.count(hits) == space.count(failed))
 
 
-def _tries_until_failure(space: Hits, shots: Failures, scale: float) -> Array:
+def _tries_until_failure(space: Hits, shots: Failures, scale: float, least_batch: int) -> Array:
     xp, keys = space.backend.xp, draw(shots.keys, _ADDING)
     tries, left = xp.zeros(len(keys), np.int64), xp.arange(len(keys))
-    done, at_once = 0, 1
+    done = 0
     while len(left):
+        at_once = min(max(1, 2 * done, least_batch // len(left)), _MOST_TRIES_AT_ONCE)
         failed = []
         for part in space.parts(len(left) * at_once, shots.hits.shape[1] + scale * space.mean):
             places = xp.arange(part.start, part.stop)
@@ -117,7 +121,6 @@ def _tries_until_failure(space: Hits, shots: Failures, scale: float) -> Array:
         outcomes = joined(failed).reshape(len(left), at_once)
         tries[left] = done + outcomes.argmax(axis=1) + 1
         left, done = left[~outcomes.any(axis=1)], done + at_once
-        at_once = min(2 * done, _MOST_TRIES_AT_ONCE)
     return tries
 
 
@@ -129,10 +132,11 @@ def descend(
     failures = find_roots(space, space.key, range(bounds[0], bounds[-1]), scales[0])
     sums = np.zeros((2, len(bounds) - 1, stored.MOST_LEVELS))
     _add_weights(space, failures, bounds, sums[..., 0])
+    least_batch = 1 if space.backend.xp is np else _LEAST_GPU_BATCH
     for level, step in enumerate(pairwise(scales), 1):
         if len(failures.roots):
             copies = float(from_log(units[level - 1] - units[level]))
-            failures = step_down(space, failures, step, copies)
+            failures = step_down(space, failures, step, copies, least_batch)
             _add_weights(space, failures, bounds, sums[..., level])
     names = stored.ROOT_SHOTS.name, stored.SUMS.name, stored.SQUARES.name
     return dict(zip(names, (np.diff(bounds), *sums), strict=True)), _shrunk(space, failures)
