@@ -136,3 +136,13 @@ def test_lists_in_a_decoder_multiply_at_any_depth(tmp_path):
 def test_a_mistake_in_a_decoders_lists_names_its_entry(tmp_path, lists, message):
     with pytest.raises(ShotmillError, match=message):
         plan(tmp_path, f"{SURFACE}{RELAY}legs = [7, 8, 9]\n{RELAY}{lists}")
+
+
+def test_a_grids_points_are_told_apart_and_later_entries_keep_their_numbers(tmp_path):
+    start = 'stop.max_shots = 1\nproblems = [{code = "bb72", p = 0.001, rounds = 1}]\n'
+    grid = '{kind = "cascade", stages = [{kind = "min_sum", scale = [0.5, 1]}, {kind = "relay"}]}'
+    points = plan(tmp_path, f'{start}decoders = [{grid}, {{kind = "relay"}}]').points
+    names = [point.name.partition(", ")[2] for point in points]
+    assert names == ["cascade (scale=0.5)", "cascade (scale=1.0)", "relay"]
+    with pytest.raises(ShotmillError, match=r"decoders\[1\], on bb72.*matching needs"):
+        plan(tmp_path, f'{start}decoders = [{grid}, {{kind = "matching"}}]')

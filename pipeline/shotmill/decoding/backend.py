@@ -61,6 +61,11 @@ def upload(tables: T, backend: Backend) -> T:
     return type(tables)(*members)
 
 
+def wait_for(backend: Backend) -> None:
+    """Return once the calling thread's work on the device is done."""
+    backend.to_host(backend.xp.zeros(1))
+
+
 def slices(count: int, shot_bytes: int, backend: Backend) -> Iterator[slice]:
     """Cut `count` shots into equal slices that fit the backend's workspace.
 

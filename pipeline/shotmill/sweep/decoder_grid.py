@@ -1,7 +1,7 @@
 """Lists in a decoder's settings, which multiply into a grid of decoders."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, product
 from typing import Any
 
@@ -19,8 +19,39 @@ def validate_grid(given: Any, validate: Callable[[Any], Any]) -> list[Any]:
     return list(map(validate, _choices(given)))
 
 
-def flattened(grids: tuple[list[Any], ...]) -> tuple[Any, ...]:
-    return tuple(chain.from_iterable(grids))
+class Decoders(tuple[Any, ...]):
+    """The decoders of several grids in a row. `grids` remembers which entry of a spec gave each."""
+
+    grids: Sequence[list[Any]]
+
+
+def flattened(grids: Sequence[list[Any]]) -> Decoders:
+    decoders = Decoders(chain.from_iterable(grids))
+    decoders.grids = grids
+    return decoders
+
+
+def grids_of(decoders: Sequence[Any]) -> Sequence[list[Any]]:
+    return decoders.grids if isinstance(decoders, Decoders) else [[each] for each in decoders]
+
+
+def variants(grid: list[Any]) -> list[str]:
+    """What tells each decoder of a grid from the others, such as "scale=0.7"."""
+    rows = [dict(_leaves(settings.model_dump())) for settings in grid]
+    keys = dict.fromkeys(chain.from_iterable(rows))
+    varying = [key for key in keys if any(row.get(key) != rows[0].get(key) for row in rows)]
+    return [", ".join(f"{key[-1]}={row[key]}" for key in varying if key in row) for row in rows]
+
+
+def _leaves(given: Any, path: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    if isinstance(given, dict):
+        for name, value in given.items():
+            yield from _leaves(value, (*path, name))
+    elif isinstance(given, tuple) and _is_sequence(path):
+        for index, value in enumerate(given):
+            yield from _leaves(value, (*path, str(index)))
+    else:
+        yield path, given
 
 
 def without_grids(given: Any, path: Keys = ()) -> Any:

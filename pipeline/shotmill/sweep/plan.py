@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
@@ -38,6 +38,7 @@ from shotmill.sampling.shots import shots_fingerprint
 from shotmill.store import schema
 from shotmill.store.superseding import point_version
 from shotmill.store.sweeps import SAVED_MODEL, Contents
+from shotmill.sweep.decoder_grid import grids_of, variants
 from shotmill.sweep.identity import ALGORITHM_REVISION, RARE_REVISION, point_id
 from shotmill.sweep.problems import first_few, list_problems
 from shotmill.sweep.rare_totals import RARE_COUNTERS, RareTotals
@@ -57,10 +58,11 @@ class Point:
     settings: Settings
     labels: Mapping[str, Any]
     work: float  # the edge updates of a hard shot; infinite if that cannot be told
+    variant: str = ""  # the decoder's place in a grid, such as "scale=0.7"
 
     @property
     def name(self) -> str:
-        return f"{self.labels['problem']}, {self.labels['decoder']}"
+        return f"{self.labels['problem']}, {self.labels['decoder']}{_in_brackets(self.variant)}"
 
     @property
     def counters(self) -> list[str]:
@@ -95,7 +97,12 @@ class Plan:
         self._requests = {request: row for row, request in enumerate(stored.labels["request"])}
         self._models = ModelCache() if models is None else models
         self._find_code, self._encode_model = cache(find_code), lru_cache(1)(encode_model)
-        for index, settings in enumerate(sweep.decoders):
+        decoders = [
+            (index, *each)
+            for index, grid in enumerate(grids_of(sweep.decoders))
+            for each in zip(grid, variants(grid), strict=True)
+        ]
+        for index, settings, _ in decoders:
             with located(f"decoders[{index}].precision"):
                 if not isinstance(settings, Auto):
                     with_precision(settings, backend)
@@ -113,9 +120,9 @@ class Plan:
                 continue
             if warning := low_distance_warning(model):
                 warnings.append(f"Warning: {problem.name} {warning}. {_NO_CURE}")
-            for index, settings in enumerate(sweep.decoders):
-                with located(f"decoders[{index}], on {problem.name}"):
-                    point = self._point(problem, model, settings)
+            for index, settings, variant in decoders:
+                with located(f"decoders[{index}]{_in_brackets(variant)}, on {problem.name}"):
+                    point = replace(self._point(problem, model, settings), variant=variant)
                     if (twin := points.setdefault(point.id, point)) is not point:
                         raise ShotmillError(
                             f"has the same model and settings as ({twin.name}), so it would "
@@ -220,6 +227,10 @@ class Plan:
                 f"{self._stored.path} has begun this point in another precision, and {error} "
                 "That starts a new point."
             ) from None
+
+
+def _in_brackets(text: str) -> str:
+    return text and f" ({text})"
 
 
 def _are_two_candidates(first: Problem, second: Problem) -> bool:

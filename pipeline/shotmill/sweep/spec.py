@@ -24,7 +24,7 @@ from shotmill.errors import ShotmillError, located
 from shotmill.formats.text_files import FilePath, parse_file, user_path
 from shotmill.problems.sources import Problems
 from shotmill.strict import Count, OneOrMore, Strict, explain
-from shotmill.sweep.decoder_grid import flattened, validate_grid, without_grids
+from shotmill.sweep.decoder_grid import flattened, grids_of, validate_grid, without_grids
 
 MAX_POINTS = 100_000
 MAX_SHOTS = 2**62
@@ -123,14 +123,14 @@ class Sweep(Strict):
 
     def within(self, folder: Path) -> Self:
         """The same sweep, with its patterns expanded and its paths made absolute from `folder`."""
-        problems, decoders = [], []
+        problems, grids = [], []
         for index, entry in enumerate(self.problems):
             with located(f"problems[{index}]"):
                 problems.append(entry.within(folder))
-        for index, decoder in enumerate(self.decoders):
+        for index, grid in enumerate(grids_of(self.decoders)):
             with located(f"decoders[{index}]"):
-                decoders.append(with_files_in(folder, decoder))
-        return self.model_copy(update={"problems": tuple(problems), "decoders": tuple(decoders)})
+                grids.append([with_files_in(folder, decoder) for decoder in grid])
+        return self.model_copy(update={"problems": tuple(problems), "decoders": flattened(grids)})
 
 
 class OpenStop(Stop):

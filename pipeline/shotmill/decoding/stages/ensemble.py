@@ -26,7 +26,7 @@ from scipy import sparse
 
 from shotmill.decoding import bits
 from shotmill.decoding.answers import NO_SOLUTION, Answers, Extras
-from shotmill.decoding.backend import Backend, slices, upload
+from shotmill.decoding.backend import Backend, slices, upload, wait_for
 from shotmill.decoding.bit_map import BitMap, placing
 from shotmill.decoding.bits import Array
 from shotmill.decoding.confidence import ensemble_confidence
@@ -208,4 +208,6 @@ class EnsembleStage:
         if self._views.graph("all").num_checks > MOST_OSD_CHECKS:
             return None
         brief = self._settings.model_copy(update={"members": 1, "steps": 2})
-        return EnsembleStage(brief, self._views, self._backend, self._extras, by_basis=False)
+        stage = EnsembleStage(brief, self._views, self._backend, self._extras, by_basis=False)
+        wait_for(self._backend)  # Another stream may use its tables next.
+        return stage

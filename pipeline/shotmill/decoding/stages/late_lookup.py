@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from shotmill.decoding.answers import NO_SOLUTION, Answers, Extras
-from shotmill.decoding.backend import Backend
+from shotmill.decoding.backend import Backend, wait_for
 from shotmill.decoding.bits import Array
 from shotmill.decoding.settings import Lookup
 from shotmill.decoding.stages.lookup import LookupStage
@@ -32,7 +32,9 @@ class LateLookupStage:
 
     @cached_property
     def _stage(self) -> LookupStage:
-        return LookupStage(*self._arguments)
+        stage = LookupStage(*self._arguments)
+        wait_for(self._arguments[2])  # Another stream may use its tables next.
+        return stage
 
     def decode(self, events: Array, shots: Array | None, priors: Array | None = None) -> Answers:
         words = (events != 0).sum(axis=1)
