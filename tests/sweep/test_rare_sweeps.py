@@ -71,6 +71,17 @@ def test_estimates_are_combined_compared_and_drawn(mixed):
         assert plot(mixed).axes[0].has_data()
 
 
+def test_a_ladder_is_drawn_at_p_times_its_scales(mixed):
+    point = mixed.sel(distance=[5], basis=["Z"])
+    dots = shotmill.plot_rates(point, per="shot", break_even=False, ladders=True).axes[0].lines[-1]
+    above = point.squeeze().dropna("level").isel(level=slice(-1))
+    np.testing.assert_allclose(dots.get_xydata().T, [1e-5 * above.ladder_scale, above.ladder_rate])
+    counted = shotmill.plot_rates(mixed.sel(p=[0.02]), break_even=False, ladders=True)
+    assert len(counted.axes[0].lines) == 1
+    with pytest.raises(ShotmillError, match="only against p"):
+        shotmill.plot_rates(mixed, x="distance", ladders=True)
+
+
 @pytest.mark.parametrize("name", ["a.csv", "a.nc"])
 def test_estimates_survive_an_export_and_a_merge(mixed, tmp_path, name):
     shotmill.export(mixed, tmp_path / name)

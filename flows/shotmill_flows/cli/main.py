@@ -59,7 +59,7 @@ def _options(
 @app.command()
 def run(
     spec: Annotated[
-        str, typer.Argument(help="A TOML file, or an example: quickstart, gross, bicycle, search.")
+        str, typer.Argument(help="A TOML file, or an example, such as quickstart or gross.")
     ],
     out: Out,
     backend: Backend = "auto",

@@ -42,7 +42,7 @@ Fill = Annotated[
 ]
 
 _PLOT_OPTIONS = {
-    "rates": ("x", "per", "combine_bases", "break_even"),
+    "rates": ("x", "per", "combine_bases", "break_even", "ladders"),
     "speed": ("per", "combine_bases"),
     "iterations": ("cumulative",),
     "discards": (),
@@ -164,6 +164,9 @@ def plot(
     break_even: Annotated[
         bool | None, typer.Option("--break-even/--no-break-even", help="Draw the line k·p.")
     ] = None,
+    ladders: Annotated[
+        bool | None, typer.Option("--ladders", help="Draw estimates' rates at raised noise.")
+    ] = None,
     cumulative: Annotated[
         bool | None, typer.Option("--cumulative", help="Shots that took at least so many.")
     ] = None,
@@ -176,9 +179,8 @@ def plot(
 
     check_figure_path(out)
     dataset = read_results(stores, where, fill)
-    options = _given(
-        x=x, per=per, combine_bases=combine_bases, break_even=break_even, cumulative=cumulative
-    )
+    options = _given(x=x, per=per, combine_bases=combine_bases, break_even=break_even)
+    options |= _given(ladders=ladders, cumulative=cumulative)
     if "case" in dataset.dims:
         _refuse(options | _given(kind=kind), "a study")
         figure = shotmill.plot_study(dataset)

@@ -118,7 +118,9 @@ def certs(folder: Annotated[Path, typer.Argument(parser=local_path)]) -> None:
 @app.command()
 def example(
     name: Annotated[
-        Literal["nightly", "quickstart", "gross", "bicycle", "own", "lsd", "tesseract"],
+        Literal[
+            "nightly", "quickstart", "gross", "bicycle", "rare", "search", "own", "lsd", "tesseract"
+        ],
         typer.Argument(),
     ],
     folder: Annotated[Path, typer.Argument(parser=local_path)] = Path(),

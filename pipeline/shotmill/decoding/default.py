@@ -145,10 +145,13 @@ def _ensembles(views: Views, effort: Effort) -> list[Ensemble]:
             return large
         return [_ensemble(1, 4, 0.15, brief, patience=views.distance, repulsion=1.5), *large]
     first = _ensemble(1, 4, 0.15, brief, patience=2 * views.distance, repulsion=1.5)
+    # Where half the runs end in OSD, as on a colour code, a rival is too often missed.
+    second = _ensemble(2, 4, 0.2, thorough, patience=90)
     if _is_robust(views):
         legs, patience = (8, 180) if views.distance == HIGH_DISTANCE else (12, 300)
         first = _ensemble(1, 4, 0.1, Relay(legs=legs, **_LONG_LEGS), patience, repulsion=0.5)
-    return [first, _ensemble(2, 4, 0.2, thorough, patience=180), _ensemble(8, 6, 0.3, damped)]
+        second = _ensemble(2, 4, 0.2, thorough, patience=180)
+    return [first, second, _ensemble(8, 6, 0.3, damped)]
 
 
 def _ensemble(

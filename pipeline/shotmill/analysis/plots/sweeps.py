@@ -30,6 +30,7 @@ from shotmill.analysis.labels import (
 )
 from shotmill.analysis.plots import figures
 from shotmill.analysis.plots.codes import code_columns, name_columns
+from shotmill.analysis.plots.ladders import draw_ladders
 from shotmill.analysis.rates import (
     NEEDED_LABELS,
     RATE_NAMES,
@@ -55,6 +56,7 @@ def plot_rates(
     per: Per | None = None,
     combine_bases: bool = False,
     break_even: bool = True,
+    ladders: bool = False,
 ) -> Figure:
     """Error rate against a label, in bands of its interval. A point with no errors is a bound.
 
@@ -67,6 +69,7 @@ def plot_rates(
             and otherwise "shot".
         combine_bases: Draw the rate of a failure in either of the X and Z memories.
         break_even: Against p, also draw the rate of k unencoded qubits: k·p a round.
+        ladders: Against p, also draw the rates that each estimate met at raised noise.
 
     Example:
         >>> import importlib.resources, shotmill
@@ -74,6 +77,8 @@ def plot_rates(
         >>> shotmill.plot_rates(ds, combine_bases=True).axes[0].get_ylabel()
         'logical error rate per round'
     """
+    if ladders and (x != "p" or combine_bases):
+        raise ShotmillError("ladders are drawn only against p, and with the bases apart")
     per = per or natural_unit(current_points(dataset)[0])
     rates = Rates(dataset, per, combine_bases=combine_bases)
     check_labels(rates.labels, [x])
@@ -108,6 +113,7 @@ def plot_rates(
     entries += [figures.estimate_entry()] if rates.is_estimated.any() else []
     if rows:
         _finish_label_axis(panels[0], x, places.dropna().to_numpy())
+        entries += draw_ladders(panels[0], dataset, per) if ladders else []
         if break_even and x == "p":
             entries += _draw_break_even(panels[0], curves, per)
     figures.add_title(panels[0], rates.labels)
