@@ -71,7 +71,10 @@ def _from_sums(counters: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
     return {
         "root_shots": ("point", shots),
         "estimated_rate": ("point", rate[bottom]),
-        "worth": ("point", stored.backed(worth[bottom], rate[bottom], counters[stored.BOUND.name])),
+        "worth": (
+            "point",
+            stored.backed(worth[bottom], rate[bottom], counters.get(stored.BOUND.name, 0)),
+        ),
         "ladder_scale": (along, scale),
         "ladder_rate": (along, rate),
         "ladder_worth": (along, worth),
