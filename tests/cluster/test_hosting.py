@@ -7,7 +7,11 @@ from shotmill.cluster.certificates import make_certificates
 from shotmill.cluster.hosting import _signals_deferred
 
 
-def test_a_deferred_signal_is_not_lost_if_the_start_fails():
+def test_a_deferred_signal_is_not_lost_if_the_start_fails(request):
+    # A shell's background job starts with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def start():
         with _signals_deferred():
             signal.raise_signal(signal.SIGINT)
