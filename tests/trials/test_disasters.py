@@ -178,7 +178,7 @@ def test_the_disk_fills(tmp_path):
 
 
 def test_fifty_kills_some_while_points_are_added(tmp_path):
-    """Every other run is killed within 0.15 s of its first write to a label."""
+    """Every other run is killed within 0.04 s of its first write to a label."""
     make_certificates(tmp_path / "certs")
     moments, store, torn = random.Random(0), tmp_path / "a.zarr", 0
     with start_scheduler(tmp_path) as scheduler, start_workers(tmp_path, scheduler.address):
@@ -189,7 +189,7 @@ def test_fifty_kills_some_while_points_are_added(tmp_path):
             with Command(tmp_path, *joined):
                 label = store / "problem" / "c.0"
                 wait_until(lambda: label.exists() and label.stat().st_mtime > began, pause=0.002)  # noqa: B023
-                time.sleep(moments.uniform(0, 0.15 if kill % 2 else 1.5))
+                time.sleep(moments.uniform(0, 0.04 if kill % 2 else 1.5))
             assert shots_in(store) >= before
             torn += xr.open_zarr(store).sizes["point"] < kill + 2
         assert torn >= 5
