@@ -486,3 +486,12 @@ def test_a_served_run_names_no_code(depth, stage, folders):
     decoder = [stage, cascade, {"kind": "parts", "decoders": [cascade]}, window][depth]
     with pytest.raises(ShotmillError, match="names code to import"):
         folders.sweep(small_sweep({"max_shots": 1}, decoders=[decoder]))
+
+
+def test_the_entry_that_names_code_keeps_its_number_after_a_grid(folders):
+    decoders = [
+        {"kind": "min_sum", "scale": [0.5, 1]},
+        {"kind": "custom", "decoder": "x", "file": "a.py"},
+    ]
+    with pytest.raises(ShotmillError, match=r"decoders\[1\]: it names code"):
+        folders.sweep(small_sweep({"max_shots": 1}, decoders=decoders))

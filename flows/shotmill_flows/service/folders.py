@@ -6,6 +6,7 @@ from pathlib import Path, PurePath
 
 from shotmill.decoding.description import names_code
 from shotmill.errors import ShotmillError, located
+from shotmill.sweep.decoder_grid import grids_of
 from shotmill.sweep.spec import Sweep
 
 NIGHTLY_FOLDER = "nightly"
@@ -21,8 +22,8 @@ class Folders:
 
     def sweep(self, sweep: Sweep) -> Sweep:
         """Find the sweep's files. A sweep that reaches outside, or names code, is refused."""
-        for index, decoder in enumerate(sweep.decoders):
-            if names_code(decoder):
+        for index, grid in enumerate(grids_of(sweep.decoders)):
+            if any(map(names_code, grid)):
                 raise ShotmillError(
                     f"decoders[{index}]: it names code to import, or gives such code options, "
                     "which a served run may not do. Use `shotmill run` for that."
