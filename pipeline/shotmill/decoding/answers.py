@@ -75,6 +75,16 @@ class Answers(NamedTuple):
     def joined(cls, parts: Sequence[Answers]) -> Answers:
         return cls(*map(bits.joined, zip(*parts, strict=True)))
 
+    def add_basis(self, other: Answers) -> None:
+        """Take in the same shots' answers in another basis. Their corrections are left out."""
+        xp = bits.module_of(self.weight)
+        unsolved = (self.weight == NO_SOLUTION) | (other.weight == NO_SOLUTION)
+        self.weight[...] = xp.where(unsolved, NO_SOLUTION, self.weight + other.weight)
+        self.observables[...] ^= other.observables
+        self.converged[...] &= other.converged
+        self.iterations[...] += other.iterations
+        self.confidence[...] = xp.minimum(self.confidence, other.confidence)
+
     def take(self, rows: Array) -> Answers:
         return Answers(*(array[rows] for array in self))
 

@@ -90,9 +90,9 @@ class Chain:
     def finish(self, parts: Sequence[PartlyDecoded]) -> Answers:
         xp, shots = self._backend.xp, PartlyDecoded.joined(parts)
         answers = shots.answers
-        if (later := range(self._early, len(self._steps))) and (
-            len(shots.events) or not len(shots.unsettled)
-        ):
+        # With no shots at all, the later steps run, so that they compile.
+        all_settled = len(shots.unsettled) and not len(shots.events)
+        if (later := range(self._early, len(self._steps))) and not all_settled:
             self._advance(shots, xp.flatnonzero(shots.unsettled), later)
         if self._silent is not None and len(rows := xp.flatnonzero(shots.impossible)):
             answers.converged[rows], answers.confidence[rows] = False, 0

@@ -43,7 +43,7 @@ def logicals_by_weight(graph: Graph, most: int, trials: int) -> NDArray[np.int64
 def lightest_logical(graph: Graph) -> NDArray[np.int64]:
     """The variables of the smallest logical error that is found. There may be none."""
     examples = (
-        inside[found.example[found.example >= 0]]
+        inside[found.example_columns]
         for inside, found in _searches(graph, VERY_HIGH_DISTANCE + 1, _TRIALS)
         if found.counts.any()
     )

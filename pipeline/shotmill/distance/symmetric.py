@@ -62,6 +62,6 @@ class SymmetricSearch:
         most = math.ceil(len(self.lightest) * count / len(self._faults)) or count + 1
         found = light_logicals(checks, observables, firsts, count, most, state)
         if found.counts.any():
-            faults = orbits[:, found.example[found.example >= 0]].indices
+            faults = orbits[:, found.example_columns].indices
             if not 0 < len(self.lightest) <= len(faults):
                 self.lightest = np.sort(self._faults[faults])

@@ -36,6 +36,10 @@ class Found(NamedTuple):
     lightest: Indices
     example: Indices
 
+    @property
+    def example_columns(self) -> Indices:
+        return self.example[self.example >= 0]
+
 
 class _Graph(NamedTuple):
     starts: Indices

@@ -167,11 +167,7 @@ class Baseline:
         xp = self._backend.xp
         answers, *others = (decoder(events) for decoder in self._shares)
         for other in others:
-            unsolved = (answers.weight == NO_SOLUTION) | (other.weight == NO_SOLUTION)
-            answers.weight[...] = xp.where(unsolved, NO_SOLUTION, answers.weight + other.weight)
-            answers.observables[...] ^= other.observables
-            answers.converged[...] &= other.converged
-            answers.confidence[...] = xp.minimum(answers.confidence, other.confidence)
+            answers.add_basis(other)
         answers.observables[...] ^= self._flipped
         if not self._wants_corrections:
             return answers._replace(corrections=xp.empty((len(events), 0), np.uint32))

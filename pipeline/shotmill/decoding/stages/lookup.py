@@ -61,6 +61,11 @@ class FaultIndex(NamedTuple):
         )
 
 
+def most_fired(settings: Lookup, views: Views) -> int:
+    """A shot that fires more detectors cannot be looked up."""
+    return settings.max_faults * int(np.diff(views.model.checks.indptr).max(initial=0))
+
+
 class LookupStage:
     """Its search follows the model's priors, so it answers no shot that brings its own."""
 
@@ -70,7 +75,7 @@ class LookupStage:
         possible = np.flatnonzero((model.priors > 0) & (degrees > 0))
         self._index = upload(FaultIndex.of(views, possible), backend)
         self._max_faults = settings.max_faults
-        self._most_fired = settings.max_faults * int(degrees.max(initial=0))
+        self._most_fired = most_fired(settings, views)
         # The kernel counts faults from 1, and writes 0 for none.
         to_faults = placing(np.arange(-1, model.num_faults), model.num_faults)
         self._flips = BitMap(product(model.observables, to_faults), backend)

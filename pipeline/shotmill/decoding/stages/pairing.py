@@ -126,15 +126,9 @@ class PairingStage:
         return Answers.joined([self._decode(events, shots[part]) for part in parts])
 
     def _decode(self, events: Array, shots: Array) -> Answers:
-        xp = self._backend.xp
         answers, *others = (basis(events, shots) for basis in self._bases)
         for other in others:
-            answers.converged[...] &= other.converged
-            answers.weight[...] = xp.where(
-                answers.converged, answers.weight + other.weight, NO_SOLUTION
-            )
-            answers.confidence[...] = xp.minimum(answers.confidence, other.confidence)
-            answers.observables[...] ^= other.observables
+            answers.add_basis(other)
             answers.corrections[...] ^= other.corrections
         if self._rest and self._moves:  # This completes the corrections, and changes no answer.
             rest = self._rest.decode(events[shots] & self._rest_mask, None)

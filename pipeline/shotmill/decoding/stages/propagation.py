@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from shotmill.decoding.answers import NO_SOLUTION, WEIGHT_UNIT, Answers, Extras
+from shotmill.decoding.answers import WEIGHT_UNIT, Answers, Extras
 from shotmill.decoding.backend import Backend, Propagator, slices, upload
 from shotmill.decoding.bit_map import BitMap, placing
 from shotmill.decoding.bits import Array
@@ -188,15 +188,10 @@ class Propagation:
         return Answers.joined([self._decode(events, part, priors[part]) for part in parts])
 
     def _decode(self, events: Array, shots: Array | None, priors: Array | None) -> Answers:
-        xp = self._backend.xp
         answers, *others = (decoder(events, shots, priors) for decoder in self._decoders)
         for other in others:
-            unsolved = (answers.weight == NO_SOLUTION) | (other.weight == NO_SOLUTION)
-            answers.weight[...] = xp.where(unsolved, NO_SOLUTION, answers.weight + other.weight)
-            answers.observables[...] ^= other.observables
+            answers.add_basis(other)
             answers.corrections[...] ^= other.corrections
-            answers.converged[...] &= other.converged
-            answers.iterations[...] += other.iterations
         if self._rest:  # This only completes the corrections. The answer stays as it is.
             answers.corrections[...] ^= self._rest(events, shots, priors).corrections
         if self._moves:
