@@ -78,8 +78,9 @@ def local_cluster(
             if backend == "gpu" and workers != 0:
                 from dask_cuda import LocalCUDACluster
 
-                with _gpus_for_dask_cuda(workers):
-                    cluster = LocalCUDACluster(device_memory_limit=None, **options)
+                # Not undone sooner, since another thread may be reading the environment.
+                stack.enter_context(_gpus_for_dask_cuda(workers))
+                cluster = LocalCUDACluster(device_memory_limit=None, **options)
             else:
                 cluster = LocalCluster(
                     n_workers=CPU_COUNT if workers is None else workers, **options
@@ -130,8 +131,8 @@ def _supported_gpus() -> list[Gpu]:
 
 @contextmanager
 def _gpus_for_dask_cuda(workers: int | None) -> Iterator[None]:
-    """Name the GPUs by UUID while dask-cuda makes a worker for each. Given indices, it would use
-    the same one for NVML and for CUDA, which may number the cards differently."""
+    """Name the GPUs by UUID for dask-cuda, which makes a worker for each. Given indices, it would
+    use the same one for NVML and for CUDA, which may number the cards differently."""
     gpus = _supported_gpus()[:workers]
     environment = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)}
     if any(gpu.restricted for gpu in gpus):

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from concurrent import futures
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.metadata import version
@@ -80,7 +80,7 @@ class WorkerPool(ExitStack):
         self.notify: Callable[[str], object] = lambda text: print(text, file=sys.stderr)
         self._choice, self._scheduler, self._certs = backend, scheduler, certs
         self._backend: BackendName | None = None
-        self._client: Client | None = None
+        self._connecting: futures.Future[Client] | None = None
         self._checks: dict[str, Future[WorkerInfo]] = {}
         self._check, self.unchecked = _worker_check(), 0
         self._answers: SimpleQueue[tuple[str, WorkerInfo | BaseException]] = SimpleQueue()
@@ -100,10 +100,17 @@ class WorkerPool(ExitStack):
 
     @property
     def client(self) -> Client:
-        if self._client is None:
-            self._client = self._connect()
-            self.enter_context(self._client)
-        return self._client
+        return self.start().result()
+
+    def start(self) -> futures.Future[Client]:
+        """Begin to start or join the cluster, if that is still to do. It takes seconds, so it has
+        a thread of its own. A cluster that is half started cannot be closed, so the end of the
+        block waits for that thread."""
+        if self._connecting is None:
+            opened = self.enter_context(ExitStack())
+            thread = self.enter_context(futures.ThreadPoolExecutor(1))
+            self._connecting = thread.submit(self._connect, opened)
+        return self._connecting
 
     def _find_backend(self) -> BackendName:
         """With a scheduler, "auto" means the GPU if any of its workers has one."""
@@ -116,14 +123,14 @@ class WorkerPool(ExitStack):
             self._refuse(worker, "it has no GPU, and other workers do")
         return found
 
-    def _connect(self) -> Client:
+    def _connect(self, opened: ExitStack) -> Client:
         if not self._scheduler:
-            cluster = self.enter_context(local_cluster(self.backend, self._workers))
-            return Client(cluster, set_as_default=False)
+            cluster = opened.enter_context(local_cluster(self.backend, self._workers))
+            return cast(Client, opened.enter_context(Client(cluster, set_as_default=False)))
         security = read_certificates(self._certs) if self._certs else None
         dask.config.set(CLIENT_CONFIG)
         try:
-            return Client(
+            client = Client(
                 self._scheduler, timeout=_JOIN_SECONDS, set_as_default=False, security=security
             )
         except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -131,6 +138,7 @@ class WorkerPool(ExitStack):
                 f"no Dask scheduler can be joined at {self._scheduler}: {error}. Check the "
                 "address, and that certs names the scheduler's own certificates."
             ) from None
+        return cast(Client, opened.enter_context(client))
 
     @property
     def is_joinable(self) -> bool:
@@ -162,7 +170,7 @@ class WorkerPool(ExitStack):
             self._refresh()
         while not self._answers.empty():
             worker, answer = self._answers.get()
-            if not self._checks.pop(worker, None) or isinstance(answer, CancelledError):
+            if not self._checks.pop(worker, None) or isinstance(answer, futures.CancelledError):
                 continue  # The worker has left.
             if isinstance(answer, BaseException):
                 self._refuse(worker, str(answer))
@@ -239,8 +247,8 @@ class WorkerPool(ExitStack):
             with annotate(workers=[worker], priority=_TOP_PRIORITY):
                 checks.append(delayed(self._check, pure=False)(self._choice))
         with self._reachable():
-            futures = client.compute(checks, optimize_graph=False)
-        for worker, future in zip(workers, futures, strict=True):
+            started = client.compute(checks, optimize_graph=False)
+        for worker, future in zip(workers, started, strict=True):
             self._checks[worker] = future
             self.deliver(future, self._answers, worker)
 

@@ -233,6 +233,8 @@ def open_run(
         plan = Plan(sweep, backend, stored, models)
     for note in plan.notes:
         pool.notify(printable(note))
+    if not all(plan.totals(point, stored).finished for point in plan.points):
+        pool.start()
     on_planned()
     with writing(out, pool.notify) as store:
         yield Run(plan, store, pool)
