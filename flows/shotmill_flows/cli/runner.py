@@ -48,10 +48,12 @@ def run_job(job: Job, *options: Any, recorder: Recorder | None) -> Any:
             pool.notify = console.out
             work = stack.enter_context(job.open(pool, start))
             with job.show(work, console):
-                job.begin(work, lambda: True)
+                # These imports are slow, and the workers start meanwhile.
+                import dask.array  # noqa: F401 - which xarray would load for the first result
+
                 if not recorder:
+                    job.begin(work, lambda: True)
                     return job.finish(work)
-                # These imports are slow, and the workers load their first job meanwhile.
                 from shotmill_flows.prefect_internals import run_flow
                 from shotmill_flows.session import Session
 

@@ -72,6 +72,7 @@ def local_cluster(
         "threads_per_worker": 1,
         "memory_limit": 0,  # A worker holds nothing that Dask could spill to disk.
         "silence_logs": logging.CRITICAL,
+        "preload": ["shotmill.cluster.worker"],  # while this process is busy with its own imports
     }
     with _hosting(backend) as stack:
         with _signals_deferred(), _interrupts_kept_from_children():
