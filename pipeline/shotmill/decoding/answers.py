@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from types import ModuleType
 from typing import Literal, NamedTuple, Protocol
 
@@ -59,15 +60,22 @@ class Answers(NamedTuple):
     ) -> Answers:
         """Unconverged answers of no weight, with room for so many bits and posteriors."""
         words = 0 if corrections is None else bits.word_count(corrections)
+        flips = bits.word_count(observables)
+        # One allocation, since a GPU spends microseconds on each. The widest types come first.
+        starts = [shots * size for size in accumulate((0, 8, 4, 4, 4 * flips, 1, 1))]
+        zeros = xp.zeros(starts[-1], np.uint8)
+        weight, iterations, confidence, predicted, converged, stage = (
+            zeros[start:end] for start, end in pairwise(starts)
+        )
         return cls(
-            xp.zeros((shots, bits.word_count(observables)), np.uint32),
-            xp.zeros(shots, np.bool_),
-            xp.zeros(shots, np.int32),
+            predicted.view(np.uint32).reshape(shots, flips),
+            converged.view(np.bool_),
+            iterations.view(np.int32),
             xp.zeros((shots, words), np.uint32),
             xp.empty((shots, posteriors), np.promote_types(dtype, np.float32)),
-            xp.zeros(shots, np.int64),
-            xp.zeros(shots, np.float32),
-            xp.zeros(shots, np.uint8),
+            weight.view(np.int64),
+            confidence.view(np.float32),
+            stage,
             xp.empty((shots, 0), np.int32),
         )
 

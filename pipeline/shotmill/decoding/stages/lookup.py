@@ -85,14 +85,14 @@ class LookupStage:
         xp = self._backend.xp
         shots = xp.arange(len(events)) if shots is None else shots
         faults = xp.zeros((len(shots), 2), np.uint32)
-        weight = xp.full(len(shots), NO_SOLUTION, np.int64)
-        blank = Answers.blank(xp, len(shots), 0)
+        answers = Answers.blank(xp, len(shots), 0)
+        answers.weight.fill(NO_SOLUTION)
         if priors is None:
             given = self._index, events, shots, self._max_faults, self._most_fired
-            self._backend.for_rows("look_up", len(shots), *given, weight, blank.confidence, faults)
-        answers = blank._replace(
-            observables=self._flips.at(faults), converged=weight != NO_SOLUTION, weight=weight
-        )
+            found = answers.weight, answers.confidence, faults
+            self._backend.for_rows("look_up", len(shots), *given, *found)
+        xp.not_equal(answers.weight, NO_SOLUTION, out=answers.converged)
+        answers = answers._replace(observables=self._flips.at(faults))
         if self._corrections:
             return answers._replace(corrections=self._corrections.at(faults))
         return answers
