@@ -100,14 +100,24 @@ class Hits:
             if len(rows):
                 failed[rows] = self.fails(hits[rows])
             return failed
-        events, truth = split_row(self._effects.at(hits) ^ self._blank, self.detectors)
+        return self._is_wrong(self._effects.at(hits))
+
+    def fresh_failures(self, keys: Array, scale: float) -> Array:
+        """`fails(fresh(keys, scale))`. Only the hits' effects are kept, so that far more shots
+        share the decoder's last stages, which take as long for a few as for many."""
+        parts = self.parts(len(keys), scale * self.mean)
+        return self._is_wrong(joined([self._effects.at(self.fresh(keys[p], scale)) for p in parts]))
+
+    def _is_wrong(self, effects: Array) -> Array:
+        effects ^= self._blank
+        events, truth = split_row(effects, self.detectors)
         answers = self._decode(events)
         if (answers.confidence < 0).any():
             raise ShotmillError(
                 'the decoder discards shots, which estimator = "rare" cannot allow for. '
                 'Use estimator = "direct".'
             )
-        self.cost += int(answers.iterations.sum()) + _COST_OF_A_SHOT * len(hits)
+        self.cost += int(answers.iterations.sum()) + _COST_OF_A_SHOT * len(events)
         return (answers.observables != truth).any(axis=1)
 
     def _blank_rows(self, shots: int, width: int) -> Array:

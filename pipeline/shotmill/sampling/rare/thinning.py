@@ -58,12 +58,13 @@ class Failures(NamedTuple):
 def find_roots(space: Hits, key: Array, shots: range, scale: float) -> Failures:
     """The failures among these shots, drawn at that scale."""
     xp, found = space.backend.xp, []
-    for part in space.parts(len(shots), scale * space.mean):
+    for part in space.parts(len(shots), 0):
         indices = xp.arange(shots.start + part.start, shots.start + part.stop)
-        keys = draw(key, indices)
-        hits = space.fresh(draw(keys, _HITS), scale)
-        drawn = Failures(hits, keys, indices, xp.ones_like(indices), xp.ones(len(indices)))
-        found.append(drawn.take(space.fails(hits)))
+        failed = indices[space.fresh_failures(draw(draw(key, indices), _HITS), scale)]
+        for few in space.parts(len(failed), scale * space.mean):
+            keys = draw(key, roots := failed[few])
+            hits = space.fresh(draw(keys, _HITS), scale)
+            found.append(Failures(hits, keys, roots, xp.ones_like(roots), xp.ones(len(roots))))
     return Failures.joined(found, space)
 
 
