@@ -4,12 +4,13 @@ from functools import cache
 
 import numpy as np
 import pytest
+import xarray as xr
 from scipy.sparse import block_diag
 from scipy.stats import ttest_1samp
 
 from shotmill import Decoder, MinSum, Model, ShotmillError, Stop, Table
 from shotmill.analysis.estimates import estimate_variables
-from shotmill.analysis.rates import likelihood_interval
+from shotmill.analysis.rates import likelihood_interval, shot_rates
 from shotmill.decoding.devices import open_backend
 from shotmill.decoding.views import Views
 from shotmill.sampling.blocks import block_edges
@@ -42,7 +43,7 @@ def side_by_side(*models):
     return Model.from_matrices(checks, np.concatenate([m.priors for m in models]), flips)
 
 
-HEAVY_TAIL = "heavy tail, 1e-11"
+HEAVY_TAIL, HEAVIER_TAIL = "heavy tail, 1e-11", "heavier tail, 1e-12"
 CASES = {
     "repetition, 1e-6": (repetition(5, 5e-3), Table()),
     "repetition, 1e-12": (repetition(9, 1.5e-3), Table()),
@@ -51,6 +52,8 @@ CASES = {
     "not monotone, 1e-9": (repetition(11, 2e-5), BRIEF),
     # The short code rules the rate, but has too few of the failures at raised noise for the pilot.
     HEAVY_TAIL: (side_by_side(repetition(11, 1e-4), repetition(3, 2.5e-6)), Table()),
+    # As on the gross code at p = 1e-4, a hundred roots are worth one error.
+    HEAVIER_TAIL: (side_by_side(repetition(11, 1e-4), repetition(3, 1e-6)), Table()),
 }
 
 
@@ -64,12 +67,12 @@ def every_set(name):
     return fails, np.where(faults, model.priors, 1 - model.priors).prod(axis=1)
 
 
-def run(model, settings, seed, backend="cpu", size=1 << 17, workspace=None):
-    """As a sweep does, to a relative error of 0.15."""
+def run(model, settings, seed, backend="cpu", size=1 << 17, workspace=None, error=0.15):
+    """As a sweep does, to that relative error."""
     device = open_backend(backend, threads=1)
     device.workspace_bytes = workspace or device.workspace_bytes
     experiment = Experiment(Job.of(model, settings, seed), device)
-    totals = RareTotals(Stop(relative_error=0.15), settings, model.num_observables, {})
+    totals = RareTotals(Stop(relative_error=error), settings, model.num_observables, {})
     totals.add_pilot(Batch(0, 0, experiment.estimate(block_edges(0, 0), Ladder()), 0, ""))
     while totals.is_estimated and not totals.finished:
         start, stop = totals.shots, totals.shots + size
@@ -78,8 +81,8 @@ def run(model, settings, seed, backend="cpu", size=1 << 17, workspace=None):
     return totals
 
 
-def ratios_and_coverage(name, seeds):
-    (fails, chances), runs = every_set(name), [run(*CASES[name], seed) for seed in seeds]
+def ratios_and_coverage(name, seeds, error=0.15):
+    (fails, chances), runs = every_set(name), [run(*CASES[name], s, error=error) for s in seeds]
     rates, worths = np.transpose([(each.rate, each.worth) for each in runs])
     _, low, high = likelihood_interval(worths, worths / rates)
     exact = chances[fails].sum()
@@ -91,7 +94,7 @@ def test_the_brief_decoder_is_not_monotone():
     assert (fails & ~fails[np.arange(len(fails)) | 1 << 3]).sum() > 100
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != HEAVY_TAIL])
+@pytest.mark.parametrize("name", [name for name in CASES if "tail" not in name])
 def test_a_few_estimates_are_near_the_exact_rate(name):
     ratios, coverage, _ = ratios_and_coverage(name, range(3))
     assert coverage == 1
@@ -102,10 +105,11 @@ def test_a_few_estimates_are_near_the_exact_rate(name):
 @pytest.mark.timeout(3000)
 @pytest.mark.parametrize("name", CASES)
 def test_many_estimates_have_no_bias_and_their_intervals_cover(name):
-    ratios, coverage, exact = ratios_and_coverage(name, range(1000, 1200))
+    error = 0.35 if name == HEAVIER_TAIL else 0.15
+    ratios, coverage, exact = ratios_and_coverage(name, range(1000, 1200), error)
     print(f"{name}: {exact:.2g}, ratio {ratios.mean():.3f} ± {ratios.std():.3f}, {coverage:.1%}")
     assert ttest_1samp(ratios, 1).pvalue > 0.001
-    assert ratios.std() == pytest.approx(0.15, rel=0.25)
+    assert ratios.std() == pytest.approx(error, rel=0.25)
     assert coverage >= 0.95
 
 
@@ -123,6 +127,19 @@ def test_a_heavy_tail_is_estimated_rightly_and_as_it_was():
     _, low, high = likelihood_interval(totals.worth, totals.worth / totals.rate)
     assert low < chances[fails].sum() < high
     assert (RARE_REVISION, totals.shots, f"{totals.rate:.6g}") == (2, 1630208, "1.29108e-11")
+
+
+def test_a_thousand_roots_back_an_interval_at_less_worth():
+    totals = run(*CASES[HEAVIER_TAIL], 0, error=0.35)
+    columns = {name: np.array([count]) for name, count in totals.counts().items()}
+    counted = {name: ("point", columns[name]) for name in ("shots", "errors")}
+    point = xr.Dataset(estimate_variables(columns) | counted)
+    assert (point.roots.item(), 9 <= point.worth.item() < 30) == (1000, True)
+    fails, chances = every_set(HEAVIER_TAIL)
+    _, low, high = shot_rates(point)
+    assert low < chances[fails].sum() < high
+    for weaker in ({"roots": point.roots - 1}, {"worth": point.worth * 0 + 7.9}):
+        assert np.isnan(shot_rates(point.assign(weaker))[1:]).all()
 
 
 @pytest.mark.parametrize("name", CASES)

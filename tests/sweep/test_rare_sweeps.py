@@ -88,7 +88,7 @@ def test_estimates_survive_an_export_and_a_merge(mixed, tmp_path, name):
     again = load(tmp_path / name)
     for each in (again, shotmill.merge(again, mixed.sel(distance=3))):
         found, expected = (shotmill.table(ds).set_index("id").sort_index() for ds in (each, mixed))
-        columns = ["rate", "rate_low", "worth", "root_shots"]
+        columns = ["rate", "rate_low", "worth", "root_shots", "roots"]
         np.testing.assert_allclose(found[columns], expected[columns])
         assert found.estimator.tolist() == expected.estimator.tolist()
 
@@ -134,6 +134,7 @@ def test_seeds_are_pooled_by_their_root_shots(run, mixed, tmp_path):
     both = shotmill.merge(first, second)
     pooled = shotmill.pool_seeds(both)
     mean = both.estimated_rate.weighted(xr.DataArray(both.root_shots.values, dims="point")).mean()
+    assert pooled.roots.item() == both.roots.sum() == both.ladder_worth.isel(level=0).sum()
     assert pooled.estimated_rate.item() == pytest.approx(mean.item())
     assert pooled.worth.item() == pytest.approx(both.worth.sum().item(), rel=0.15)
 

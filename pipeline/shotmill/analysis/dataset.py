@@ -13,7 +13,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from shotmill.analysis.code_sizes import SIZE_LABELS, sizes_from_sources, with_shared_sizes
-from shotmill.analysis.estimates import DIMENSIONS, MEANINGS, estimate_variables
+from shotmill.analysis.estimates import COUNTS, DIMENSIONS, MEANINGS, estimate_variables
 from shotmill.analysis.failures import packed_variable
 from shotmill.analysis.labels import DECODER_PREFIXES, OPTION_PREFIX, with_labels
 from shotmill.analysis.rates import ESTIMATE_NAMES, RATE_NAMES
@@ -120,8 +120,8 @@ def _load_csv(path: FilePath) -> xr.Dataset:
     points, counts = read_csv(path)
     labels = {label.name: [point.get(label.name) for point in points] for label in schema.LABELS}
     sizes = pd.DataFrame(points, columns=list(SIZE_LABELS), dtype=float).dropna(axis=1, how="all")
-    table = pd.DataFrame(counts).fillna({"root_shots": 0})
-    table = table.astype({"root_shots": np.int64} if "root_shots" in table else {})
+    table = pd.DataFrame(counts).fillna(COUNTS)
+    table = table.astype({name: np.int64 for name in COUNTS if name in table})
     counters = {str(name): column.to_numpy() for name, column in table.items()}
     return _assemble(labels, counters, [], dict(sizes.items()))
 

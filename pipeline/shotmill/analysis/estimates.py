@@ -23,6 +23,7 @@ from shotmill.sampling.rare.ladder import (
 
 MEANINGS = {
     "root_shots": "shots drawn at raised noise. It is 0 for a point whose errors were counted",
+    "roots": "how many of those failed",
     "estimated_rate": "the estimate of errors per shot",
     "worth": "how many counted errors would give as precise a rate",
     "ladder_scale": "by how much the noise is raised at this level",
@@ -30,9 +31,10 @@ MEANINGS = {
     "ladder_worth": "the worth of that estimate",
     "failing_faults": "the model's columns for each of the smallest failing sets, then −1",
 }
-SUMMARY = ("root_shots", "estimated_rate", "worth")
+SUMMARY = ("root_shots", "roots", "estimated_rate", "worth")
+COUNTS = dict.fromkeys(SUMMARY[:2], 0)  # the whole numbers among those, and their blanks
 DIMENSIONS = ("level", "failing_set", "failing_fault")
-BLANKS: dict[str, Any] = dict.fromkeys(MEANINGS, np.nan) | {"root_shots": 0, "failing_faults": -1}
+BLANKS: dict[str, Any] = dict.fromkeys(MEANINGS, np.nan) | COUNTS | {"failing_faults": -1}
 
 
 def is_estimated(dataset: xr.Dataset) -> NDArray[np.bool_]:
@@ -70,6 +72,7 @@ def _from_sums(counters: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
     faults = columns(stored.FAILING, KEPT_SETS * MOST_SET_FAULTS) - 1
     return {
         "root_shots": ("point", shots),
+        "roots": ("point", sums[:, 0].astype(np.int64)),
         "estimated_rate": ("point", rate[bottom]),
         "worth": (
             "point",
@@ -88,13 +91,18 @@ def _from_sums(counters: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
 def pool_estimates(bare: xr.Dataset, pools: NDArray[np.int64], pooled: xr.Dataset) -> None:
     """Write into `pooled` the mean of each pool's estimates, weighted by their root shots. Seeds
     have ladders of their own, so a pool of several has none."""
-    shots, rate, worth = (np.nan_to_num(bare[name].values) for name in SUMMARY)
+    shots, roots, rate, worth = (np.nan_to_num(bare[name].values) for name in SUMMARY)
     total, errors = np.bincount(pools, shots), np.bincount(pools, shots * rate)
     variance = np.bincount(pools, (shots * rate) ** 2 / np.maximum(worth, 1))
     several = (np.bincount(pools) > 1) & (total > 0)
     for name in MEANINGS.keys() & set(pooled):
         pooled[name].values[several] = BLANKS[name]
     with np.errstate(invalid="ignore"):
-        summary = total, errors / total, np.nan_to_num(errors**2 / variance)
+        summary = (
+            total,
+            np.bincount(pools, roots),
+            errors / total,
+            np.nan_to_num(errors**2 / variance),
+        )
     for name, values in zip(SUMMARY, summary, strict=True):
         pooled[name].values[several] = values[several]

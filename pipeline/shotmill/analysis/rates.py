@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shotmill.analysis.estimates import is_estimated
 from shotmill.errors import ShotmillError
-from shotmill.sampling.rare.ladder import LEAST_WORTH
+from shotmill.sampling.rare.ladder import least_worth
 
 LIKELIHOOD_FACTOR = 1000  # as in `sinter plot`
 _NEWTON_STEPS = 8  # 6 reach rounding error, from 2 shots to 1e15
@@ -51,7 +51,7 @@ def error_rates(dataset: xr.Dataset, *, per: Per = "shot") -> xr.Dataset:
 
     Rates are over the shots that postselection kept. Where no error was seen, `rate` is NaN and
     `rate_high` is the upper bound. Every point gets a rate, and keeps its `superseded` label.
-    An estimate has the interval of as many errors as it is worth, or none if that is under 30.
+    An estimate has the interval of as many errors as it is worth, or none if it has too few roots.
 
     Args:
         dataset: A sweep's results, or any selection or grid of them.
@@ -72,7 +72,8 @@ def shot_rates(dataset: xr.Dataset) -> Floats:
     """Each point's (best, low, high) per shot. An estimate of too little worth has only a best."""
     errors, shots = evidence(dataset)
     rates = likelihood_interval(errors, shots)
-    rates[1:] = np.where(is_estimated(dataset) & (errors < LEAST_WORTH), np.nan, rates[1:])
+    is_weak = errors < least_worth(dataset.get("roots", 0))
+    rates[1:] = np.where(is_estimated(dataset) & is_weak, np.nan, rates[1:])
     return rates
 
 

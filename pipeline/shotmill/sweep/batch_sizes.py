@@ -91,12 +91,9 @@ class BatchSizer:
     def shots_left(self, *, assumed_errors: int = 0) -> float:
         """How many more shots the point is likely to need. Infinite if nothing tells yet."""
         totals, stop = self._totals, self._totals.stop
-        limits = [math.inf]
+        limits = [max(totals.shots_to_worth(assumed_errors), round_up(totals.shots) - totals.shots)]
         if stop.max_shots is not None:
             limits.append(stop.max_shots - totals.shots)
-        if totals.worth_wanted and totals.shots and (seen := totals.worth + assumed_errors):
-            expected = (totals.worth_wanted - totals.worth) * totals.shots / seen
-            limits.append(max(expected, round_up(totals.shots) - totals.shots))
         if stop.max_seconds is not None and self.speed:
             limits.append((stop.max_seconds - totals.seconds) * self.speed)
         return max(0, min(limits))

@@ -12,11 +12,13 @@ from shotmill.sampling.experiment import Batch
 from shotmill.sampling.rare import ladder as rare
 from shotmill.sampling.rare.ladder import (
     KEPT_SETS,
-    LEAST_WORTH,
+    LEAST_WORTH_OF_MANY,
+    MANY_ROOTS,
     MOST_LEVELS,
     MOST_SET_FAULTS,
     Floats,
     Ladder,
+    least_worth,
 )
 from shotmill.sampling.tally import Counts
 from shotmill.sweep.spec import Stop
@@ -70,7 +72,17 @@ class RareTotals(PointTotals):
     @property
     def worth_wanted(self) -> int | None:
         wanted = super().worth_wanted
-        return max(wanted, LEAST_WORTH) if wanted and self.is_estimated else wanted
+        if not (wanted and self.is_estimated):
+            return wanted
+        return max(wanted, int(least_worth(self._of(rare.SUMS)[0])))
+
+    def shots_to_worth(self, assumed_errors: int) -> float:
+        shots = super().shots_to_worth(assumed_errors)
+        if not ((wanted := self.stop.errors_wanted) and self.is_estimated):
+            return shots
+        to_roots = self._shots_to(MANY_ROOTS, self._of(rare.SUMS)[0], assumed_errors)
+        to_less = self._shots_to(max(wanted, LEAST_WORTH_OF_MANY), self.worth, assumed_errors)
+        return min(shots, max(to_roots, to_less))
 
     def add_pilot(self, batch: Batch) -> None:
         for name, values in batch.blocks.counts.items():
@@ -99,11 +111,12 @@ class RareTotals(PointTotals):
         self._totals[name] = self._after_each(name, values)[-1]
         return None
 
-    def _worth_after(self, counts: Counts) -> NDArray[Any]:
+    def _has_worth(self, counts: Counts, wanted: int) -> NDArray[np.bool_]:
         if not self.is_estimated:
-            return super()._worth_after(counts)
+            return super()._has_worth(counts, wanted)
         sums, squares = (self._after_each(name, counts[name]) for name in _FLOATS)
-        return self._worth(sums, squares, self.shots + np.cumsum(counts[rare.ROOT_SHOTS.name]))
+        worth = self._worth(sums, squares, self.shots + np.cumsum(counts[rare.ROOT_SHOTS.name]))
+        return worth >= np.maximum(wanted, least_worth(sums[:, 0]))
 
     def _worth(self, sums: Floats, squares: Floats, root_shots: ArrayLike) -> Floats:
         """At the last level. The levels are along the last axis."""

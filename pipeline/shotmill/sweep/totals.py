@@ -1,5 +1,6 @@
 """A point's totals. Batches come back in any order, and are added in the order of their shots."""
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache
 from itertools import chain
@@ -71,6 +72,10 @@ class PointTotals:
     def worth_wanted(self) -> int | None:
         return self.stop.errors_wanted
 
+    def shots_to_worth(self, assumed_errors: int) -> float:
+        """How many more shots `worth_wanted` is likely to take. Infinite if nothing tells."""
+        return self._shots_to(self.worth_wanted or math.inf, self.worth, assumed_errors)
+
     @property
     def width(self) -> int:
         """How many numbers are counted for each block of shots."""
@@ -131,7 +136,9 @@ class PointTotals:
 
     def _append(self, batch: Batch) -> None:
         counts, blocks = batch.blocks.counts, slice(None)
-        if self.worth_wanted and (enough := self._worth_after(counts) >= self.worth_wanted).any():
+        if (wanted := self.stop.errors_wanted) and (
+            enough := self._has_worth(counts, wanted)
+        ).any():
             blocks = slice(enough.argmax() + 1)
         for name, values in counts.items():
             self._add_blocks(name, values[blocks])
@@ -141,9 +148,15 @@ class PointTotals:
     def _add_blocks(self, name: str, values: NDArray[Any]) -> None:
         self._totals[name] += values.sum(axis=0)
 
-    def _worth_after(self, counts: Counts) -> NDArray[Any]:
-        """What the worth would be after each of these blocks."""
-        return self.errors + np.cumsum(counts[ERRORS.name])
+    def _has_worth(self, counts: Counts, wanted: int) -> NDArray[np.bool_]:
+        """Whether the point would be worth enough after each of these blocks."""
+        return self.errors + np.cumsum(counts[ERRORS.name]) >= wanted
+
+    def _shots_to(self, wanted: float, found: float, assumed: int) -> float:
+        """Until something that grows with the shots has risen from `found` to `wanted`."""
+        if not (self.shots and found + assumed):
+            return math.inf
+        return (wanted - found) * self.shots / (found + assumed)
 
     def _keep_failures(self, failures: NDArray[np.int64]) -> None:
         self._unlisted.append(counted := failures[failures < self.shots])

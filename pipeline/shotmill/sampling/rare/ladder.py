@@ -13,8 +13,7 @@ Floats = NDArray[np.float64]
 
 MOST_LEVELS = 48
 KEPT_SETS, MOST_SET_FAULTS = 8, 32
-# With less worth, a few roots hold most of an estimate, and their spread says little of its error.
-LEAST_WORTH = 30
+LEAST_WORTH, MANY_ROOTS, LEAST_WORTH_OF_MANY = 30, 1000, 8
 _STEPS_PER_NAT = 2**20  # Logarithms are stored as integers.
 _LEAST_LARGE = 2**52
 _BITS_OFFSET = int(np.float64(_LEAST_LARGE).view(np.int64)) - _LEAST_LARGE
@@ -78,6 +77,15 @@ def rate_of(log_units: ArrayLike, sums: ArrayLike, root_shots: ArrayLike) -> Flo
 def worth_of(sums: ArrayLike, squares: ArrayLike) -> Floats:
     """How many counted errors would give as precise a rate: (Σw)² / Σw², over the roots."""
     return np.asarray(np.square(np.asarray(sums, float)) / np.maximum(squares, 1))
+
+
+def least_worth(roots: ArrayLike) -> NDArray[np.int64]:
+    """The worth that an estimate from so many roots needs for an interval.
+
+    The danger is a kind of failure that rules the rate, and that no root has held yet. A high worth
+    is evidence against that because it takes many roots, so far more roots are evidence too.
+    """
+    return np.where(np.asarray(roots) >= MANY_ROOTS, LEAST_WORTH_OF_MANY, LEAST_WORTH)
 
 
 def backed(worth: ArrayLike, rate: ArrayLike, log_bound: ArrayLike) -> Floats:
