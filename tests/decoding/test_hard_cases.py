@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import logit
 import stim
 
 from shotmill import Decoder, MinSum, Model, Relay, ShotmillError, SumProduct
@@ -137,3 +138,26 @@ def test_nonsense_events_are_named(events, bit_packed, message, backend):
     decoder = Decoder(Model.from_matrices(CHAIN, 0.1), backend=backend)
     with pytest.raises(ShotmillError, match=message):
         decoder.decode(events, bit_packed=bit_packed)
+
+
+@pytest.mark.parametrize(
+    "priors",
+    [
+        [1e-30, 1e-25, 1e-12, 1e-12],
+        [0.5, 1e-20, 1e-30],
+        [0.5, 0.5, 0.01],
+        [0.4999, 0.49999, 0.5, 0.3],
+        [0.2],
+        [0.5] * 300 + [0.1],
+        [0.001] * 300,
+    ],
+    ids=["tiny", "erased", "twice erased", "nearly erased", "alone", "wide and erased", "wide"],
+)
+def test_sum_product_in_float32_is_exact_on_one_check_with_any_priors(priors, backend):
+    model = Model.from_matrices(np.ones((1, len(priors))), priors)
+    settings = SumProduct(max_iterations=1, precision="float32")
+    found = Decoder(model, settings, backend=backend).decode([[0]], posteriors=True).posteriors[0]
+    with np.errstate(divide="ignore"):
+        log_biases = np.log1p(-2 * np.array(priors))
+        odd = [-np.expm1(np.delete(log_biases, own).sum()) / 2 for own in range(len(priors))]
+    np.testing.assert_allclose(found, np.minimum(-logit(odd), 80) - logit(priors), 1e-6, 2e-5)

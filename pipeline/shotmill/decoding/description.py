@@ -18,6 +18,7 @@ from shotmill.decoding.settings import (
     Settings,
     SimpleStage,
     Sinter,
+    SumProduct,
     Window,
 )
 from shotmill.problems.model import Model
@@ -56,6 +57,8 @@ def behaviour_marks(settings: Settings, model: Model) -> list[str]:
         marks.append("a solution outlasts a later stage that finds none")
     if any(bp.detectors == "correlated" for bp in bp_of(settings)) and model.likely.any():
         marks.append("likely faults are linked")
+    if any(isinstance(bp, SumProduct) for bp in bp_of(settings)):
+        marks.append("sum-product in odds")
     by_basis = any(
         isinstance(s, Ensemble | Pairing | Matching) or getattr(s, "detectors", "all") != "all"
         for s in stages

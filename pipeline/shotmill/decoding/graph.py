@@ -17,7 +17,7 @@ from scipy.special import expit, logit
 from shotmill.bit_matrices import BitMatrix
 from shotmill.decoding.answers import WEIGHT_UNIT, Answers, Extras
 from shotmill.decoding.bits import word_count
-from shotmill.decoding.phi import SERIES
+from shotmill.decoding.odds import SERIES
 from shotmill.decoding.settings import Precision
 from shotmill.errors import ShotmillError
 from shotmill.problems.model import Model

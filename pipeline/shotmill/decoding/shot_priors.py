@@ -18,7 +18,7 @@ from shotmill.decoding.backend import Backend, upload
 from shotmill.decoding.bits import Array
 from shotmill.decoding.correlation import HEDGE, LIKELIEST, Links
 from shotmill.decoding.moves import Moves
-from shotmill.decoding.phi import SERIES
+from shotmill.decoding.odds import SERIES
 from shotmill.decoding.settings import Bp, SumProduct
 from shotmill.decoding.views import OPPOSITE, View, Views
 

@@ -50,15 +50,21 @@ def test_resident_slots_lie_in_their_checks_rows(graph):
     slots = edges[numbers, members]
     np.testing.assert_array_equal(owner[slots], graph.checks.indices)
     assert sorted([*slots, *np.unique(padding)]) == np.flatnonzero(owner != NONE).tolist()
+    lacking = np.ones((shape["ROUND_FIRST_EDGE"][-1], threads), bool)
+    lacking[numbers, members] = False
+    spare = edges[: len(lacking)][lacking] - 4 * shape["FIRST_SPARE_QUAD"]
+    assert sorted(spare) == list(range(len(spare)))
+    assert len(spare) <= 4 * shape["SPARE_QUADS"] == len(owner) - 4 * shape["FIRST_SPARE_QUAD"]
     if graph.num_edges > 30_000:
         assert banks.mean_passes(slots, (numbers * threads + members) // 32) < 1.05
 
 
 def test_tiled_slots_lie_in_their_checks_segments(graph):
     layout = tiled.tiled_layout(graph, "float16", tiled.Shape(32, 1, 2))
-    segment_checks, _, _, _, tile_starts, groups, slots, padding = layout.tables
+    bits, *_, tile_starts, groups, slots, padding = layout.tables
+    segment_checks = np.append(layout.checks, NONE)[bits.view(np.int32)]
     assert len(tile_starts) > 2
-    for tile, owners in enumerate(segment_checks.view(np.int32).reshape(-1, 64).repeat(16, 1)):
+    for tile, owners in enumerate(segment_checks.reshape(-1, 64).repeat(16, 1)):
         taken = np.unique(halves(padding[tile_starts[tile, 1] : tile_starts[tile + 1, 1]])).tolist()
         for group in range(tile_starts[tile, 0], tile_starts[tile + 1, 0]):
             first, degree = groups[group]
@@ -71,12 +77,17 @@ def test_tiled_slots_lie_in_their_checks_segments(graph):
     assert sorted(layout.variables[layout.variables != NONE]) == list(range(graph.num_variables))
 
 
-def test_each_check_lists_its_own_segments_in_order(graph):
-    layout = tiled.tiled_layout(graph, "float16", tiled.Shape(32, 1, 2))
-    owners, first_rows, rows = (table.view(np.int32) for table in layout.tables[:3])
-    for check, listed in enumerate(np.split(rows, first_rows[1:-1])):
-        assert listed[listed != NONE].tolist() == np.flatnonzero(owners == check).tolist()
-    assert len(first_rows) == graph.num_checks + 1
+def test_each_run_is_one_threads_segments_of_one_check_and_that_check_joins_it(graph):
+    layout = tiled.tiled_layout(graph, "float16", tiled.Shape(32, 1, 3))
+    owners, runs, counts, starts = (table.view(np.int32) for table in layout.tables[:4])
+    joiner = {starts[k] + check: check for check, count in enumerate(counts) for k in range(count)}
+    by_thread = (each.reshape(-1, 3, 32).swapaxes(1, 2).reshape(-1, 3) for each in (owners, runs))
+    for own_checks, own_runs in zip(*by_thread, strict=True):
+        for check, following, run in zip(
+            own_checks, [*own_checks[1:], NONE], own_runs, strict=True
+        ):
+            assert (run == NONE) if check in (following, NONE) else (joiner.pop(run) == check)
+    assert not joiner
 
 
 @pytest.mark.parametrize(

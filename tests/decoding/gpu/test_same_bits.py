@@ -30,6 +30,7 @@ MODELS = {"ragged": ragged_model, "bb72": lambda: built_in("bb72", 0.007, rounds
 SHORT_RELAY = {"first_iterations": 7, "legs": 6, "leg_iterations": 5}
 KINDS = {
     "relay": Relay(solutions=3, **SHORT_RELAY),
+    "one leg": Relay(first_iterations=9, legs=0, gamma0=0.4, scale=0.7),
     "adaptive": MinSum(max_iterations=30, scale="adaptive"),
 }
 SHOTS = 301

@@ -19,7 +19,7 @@ from shotmill.decoding.cpu.propagate import propagate
 from shotmill.decoding.cpu.simd import LANES
 from shotmill.decoding.cpu.tables import Tables
 from shotmill.decoding.graph import Graph
-from shotmill.decoding.phi import SERIES
+from shotmill.decoding.odds import SERIES
 from shotmill.decoding.schedule import OsdSweep, Schedule
 from shotmill.decoding.settings import Precision
 
@@ -45,7 +45,7 @@ class CpuBackend:
         tables = Tables.of(graph, precision, sum_product=schedule.sum_product)
         series = SERIES[precision] if schedule.sum_product else None
         peak = extras.posteriors == "peak"
-        vectors = graph.num_edges + 2 * graph.num_variables + 7 * graph.num_checks
+        vectors = graph.num_edges + 2 * graph.num_variables + 9 * graph.num_checks
         threads = self._threads_that_fit(graph, vectors * LANES * tables.priors.itemsize, "BP")
 
         def decode(

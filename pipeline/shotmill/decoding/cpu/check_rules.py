@@ -2,30 +2,32 @@
 
 Either rule boils the sizes of a check's incoming messages down to two numbers, `first` and
 `second`, from which the answer to any one edge follows. `series` picks the rule when a kernel is
-compiled: it is None for min-sum, and the coefficients of `phi` for sum-product.
+compiled: it is None for min-sum, and for sum-product, which `shotmill.decoding.odds` sets out, it
+has the coefficients.
+
+While a summary grows, it takes `summary_rows` rows of an array.
 """
 
 from typing import Any
 
 from numba.extending import register_jitable
+from numpy.typing import NDArray
 
 from shotmill.decoding.cpu.simd import (
-    exponent_of,
+    doubled,
+    doublings_between,
     fma,
     larger,
+    load,
     magnitude,
-    nearest_integer,
-    power_of_two,
     reciprocal,
     smaller,
+    store,
     where_equal,
 )
-from shotmill.decoding.phi import LN2, LOG2_E, SQRT2
+from shotmill.decoding.odds import LN2, LOG2_E, MOST_WEIGHT
 
 Vector = Any
-
-# Its square changes no sum. That of a smaller number might underflow, which is slow.
-_NEGLIGIBLE = 2.0**-30
 
 
 @register_jitable(forceinline=True)
@@ -37,21 +39,24 @@ def _polynomial(x: Vector, coefficients: Any) -> Vector:
 
 
 @register_jitable(forceinline=True)
-def phi(x: Vector, series: Any) -> Vector:
-    """ln(1 + 2 / (eˣ − 1)), step for step as `shotmill.decoding.phi` sets out."""
-    x = smaller(larger(x, series.least), series.most)
-    doublings = nearest_integer(x * LOG2_E)
-    rest = fma(doublings, -LN2, x)
-    power = power_of_two(doublings)
-    half_expm1 = fma(power, rest * _polynomial(rest, series.expm1), power - 1.0) * 0.5
+def _odds_of(size: Vector, series: Any) -> Vector:
+    """exp(−size)."""
+    size = smaller(size, series.most)
+    doublings = fma(size, -LOG2_E, series.whole) - series.whole
+    return doubled(_polynomial(fma(doublings, -LN2, size ^ -0.0), series.exp), doublings)
 
-    y = reciprocal(half_expm1)
-    halvings = exponent_of((y + 1.0) * SQRT2)
-    power = power_of_two(halvings * -1.0)
-    excess = fma(y, power, power - 1.0)
-    ratio = excess / (excess + 2.0)
-    size = larger(magnitude(ratio), _NEGLIGIBLE)
-    return fma(halvings, LN2, ratio * _polynomial(size * size, series.atanh))
+
+@register_jitable(forceinline=True)
+def _log_ratio(above: Vector, below: Vector, series: Any) -> Vector:
+    doublings = doublings_between(below, above)
+    below = doubled(below, doublings)
+    ratio = (above - below) * reciprocal(above + below)
+    return fma(doublings, LN2, ratio * _polynomial(ratio * ratio, series.atanh))
+
+
+@register_jitable(forceinline=True)
+def summary_rows(series: Any) -> int:
+    return 2 if series is None else 3
 
 
 @register_jitable(forceinline=True)
@@ -59,24 +64,33 @@ def encode(message: Vector, series: Any) -> Vector:
     """A message to a check, in the form that the check sums up."""
     if series is None:
         return message
-    return phi(magnitude(message), series) ^ (message & -0.0)
+    return _odds_of(magnitude(message), series) ^ (message & -0.0)
 
 
 @register_jitable(forceinline=True)
-def absorb(first: Vector, second: Vector, encoded: Vector, series: Any) -> tuple[Vector, Vector]:
-    """Min-sum keeps the two smallest sizes; sum-product, the largest and the sum of the rest."""
-    size = magnitude(encoded)
+def absorb(summaries: NDArray[Any], check: int, encoded: Vector, series: Any) -> None:
+    """Min-sum keeps the two smallest sizes. Sum-product keeps the largest odds, and the odd and
+    the even weight of the rest."""
+    row, size = summary_rows(series) * check, magnitude(encoded)
+    first, second = load(summaries, row), load(summaries, row + 1)
     if series is None:
-        return smaller(first, size), smaller(second, larger(first, size))
-    return larger(first, size), second + smaller(first, size)
+        store(summaries, row, smaller(first, size))
+        store(summaries, row + 1, smaller(second, larger(first, size)))
+    else:
+        lesser, even = smaller(first, size), load(summaries, row + 2)
+        store(summaries, row, larger(first, size))
+        store(summaries, row + 1, fma(even, lesser, second))
+        store(summaries, row + 2, fma(second, lesser, even))
 
 
 @register_jitable(forceinline=True)
-def finish(first: Vector, second: Vector, sign: Vector, series: Any) -> Vector:
-    """What replaces `first` once every message is in, so that a reply takes the fewest steps."""
+def finish(
+    first: Vector, second: Vector, last: Vector, sign: Vector, series: Any
+) -> tuple[Vector, Vector]:
+    """From a summary's first, second and last row to the two numbers that `reply` takes."""
     if series is None:
-        return first ^ second ^ sign
-    return first ^ sign
+        return first ^ second ^ sign, second
+    return first ^ sign, smaller(second, MOST_WEIGHT) * reciprocal(smaller(last, MOST_WEIGHT))
 
 
 @register_jitable(forceinline=True)
@@ -86,5 +100,6 @@ def reply(finished: Vector, second: Vector, encoded: Vector, series: Any) -> Vec
     if series is None:  # `second` if size is `first`, else `first`
         return smaller(size, second) ^ finished ^ (encoded ^ size)
     first = magnitude(finished)
-    others = phi(where_equal(size, first, second, (second - size) + first), series)
-    return others ^ ((finished ^ encoded) & -0.0)
+    odd, even = first - size, where_equal(size, first, 1.0, fma(first ^ -0.0, size, 1.0))
+    strength = _log_ratio(fma(second, odd, even), fma(second, even, odd), series)
+    return strength ^ ((finished ^ encoded) & -0.0)

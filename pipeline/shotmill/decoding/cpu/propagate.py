@@ -14,7 +14,7 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from shotmill.decoding.answers import NO_SOLUTION, WEIGHT_UNIT, Answers
-from shotmill.decoding.cpu.check_rules import absorb, encode, finish, reply
+from shotmill.decoding.cpu.check_rules import absorb, encode, finish, reply, summary_rows
 from shotmill.decoding.cpu.simd import (
     FEW,
     LANES,
@@ -38,8 +38,8 @@ class _State(NamedTuple):
     messages: NDArray[Any]  # (edges,): variable to check, encoded
     beliefs: NDArray[Any]  # (2 × variables,): the posterior and the memory strength
     finished: NDArray[Any]  # (2 × checks,): the last pass's summary, with the sign to reply with
-    growing: NDArray[Any]  # (2 × checks,): this pass's summary
-    opening: NDArray[Any]  # (2 × checks,): the summary of the priors
+    growing: NDArray[Any]  # (`summary_rows` × checks,): this pass's summary
+    opening: NDArray[Any]  # likewise: the summary of the priors
     replies: NDArray[Any]  # (max_degree,)
     scales: NDArray[Any]  # (1,)
     syndrome: NDArray[np.uint32]  # (checks,)
@@ -80,8 +80,8 @@ def _new_state(tables: Tables, series: Any, own_priors: bool) -> _State:
         vectors(len(tables.edge_checks), dtype),
         vectors(2 * variables, dtype),
         vectors(2 * checks, dtype),
-        vectors(2 * checks, dtype),
-        vectors(2 * checks, dtype),
+        vectors(summary_rows(series) * checks, dtype),
+        vectors(summary_rows(series) * checks, dtype),
         vectors(tables.max_degree, dtype),
         vectors(1, dtype),
         np.zeros(checks, np.uint32),
@@ -89,21 +89,20 @@ def _new_state(tables: Tables, series: Any, own_priors: bool) -> _State:
         vectors(variables * own_priors, dtype),
         np.zeros((variables + 1, 2), np.uint32),
     )
-    state.opening.fill(tables.empty_summary)
+    for check in range(checks):
+        _empty(tables, state.opening, check, series)
     for variable in range(variables):
         prior = encode(splat(tables.priors[variable]), series)
         for edge in range(tables.edge_starts[variable], tables.edge_starts[variable + 1]):
-            _add_to_summary(state.opening, tables.edge_checks[edge], prior, series)
+            absorb(state.opening, tables.edge_checks[edge], prior, series)
     return state
 
 
 @register_jitable(forceinline=True)
-def _add_to_summary(summaries: NDArray[Any], check: int, encoded: Any, series: Any) -> None:
-    first, second = absorb(
-        load(summaries, 2 * check), load(summaries, 2 * check + 1), encoded, series
-    )
-    store(summaries, 2 * check, first)
-    store(summaries, 2 * check + 1, second)
+def _empty(tables: Tables, summaries: NDArray[Any], check: int, series: Any) -> None:
+    rows = summary_rows(series)
+    for row in range(rows):
+        store(summaries, rows * check + row, splat(tables.empty_summary[row]))
 
 
 @register_jitable
@@ -111,14 +110,16 @@ def _update_checks(tables: Tables, state: _State, restarting: int, series: Any) 
     finished, growing, opening = state.finished, state.growing, state.opening
     zero = splat(tables.priors.dtype.type(0))
     for check in range(tables.num_checks):
-        row = 2 * check
+        row = summary_rows(series) * check
+        end = row + summary_rows(series) - 1
         first = select(restarting, load(opening, row), load(growing, row))
         second = select(restarting, load(opening, row + 1), load(growing, row + 1))
+        last = select(restarting, load(opening, end), load(growing, end))
         odd = state.syndrome[check] ^ (state.parities[check] & ~restarting)
-        store(finished, row, finish(first, second, select(odd, zero ^ -0.0, zero), series))
-        store(finished, row + 1, second)
-        store(growing, row, zero + tables.empty_summary)
-        store(growing, row + 1, zero + tables.empty_summary)
+        first, second = finish(first, second, last, select(odd, zero ^ -0.0, zero), series)
+        store(finished, 2 * check, first)
+        store(finished, 2 * check + 1, second)
+        _empty(tables, growing, check, series)
         state.parities[check] = 0
 
 
@@ -158,7 +159,7 @@ def _update_run(
         for place in range(degree):
             message = encode(posterior - load(replies, place), series)
             store(messages, start + place, message)
-            _add_to_summary(growing, checks[start + place], message, series)
+            absorb(growing, checks[start + place], message, series)
             all_negative = all_negative & message
 
         if positive_lanes(all_negative):  # seldom

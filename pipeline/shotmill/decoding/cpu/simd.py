@@ -22,6 +22,7 @@ LANES = 8
 FEW = 6  # vectors that a loop can keep in registers, beside those that it works in
 _ALIGNMENT = 64
 _I32 = ir.IntType(32)
+_NARROW = ir.VectorType(_I32, LANES)
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -156,26 +157,34 @@ def _by_size(name: str) -> Any:
     return _lanewise(emit)
 
 
-def _power_of_two(builder: Any, exponent: Any) -> Any:
-    mantissa, bias = (52, 1023) if _width(exponent) == 64 else (23, 127)
-    kind = _bits(builder, exponent).type
-    biased = builder.add(builder.fptosi(exponent, kind), ir.Constant(kind, bias))
-    return builder.bitcast(builder.shl(biased, ir.Constant(kind, mantissa)), exponent.type)
+def _fraction_bits(vector: Any) -> int:
+    return 52 if _width(vector) == 64 else 23
 
 
-def _exponent(builder: Any, positive: Any) -> Any:
-    mantissa, bias = (52, 1023) if _width(positive) == 64 else (23, 127)
-    bits = _bits(builder, positive)
-    biased = builder.lshr(bits, ir.Constant(bits.type, mantissa))
-    return builder.sitofp(builder.sub(biased, ir.Constant(bits.type, bias)), positive.type)
+def _doubled(builder: Any, value: Any, times: Any) -> Any:
+    """value × 2^times, for a whole number of times, if neither that nor the value is subnormal."""
+    bits = _bits(builder, value)
+    step = builder.shl(_whole(builder, times, bits.type), bits.type(_fraction_bits(value)))
+    return builder.bitcast(builder.add(bits, step), value.type)
+
+
+def _whole(builder: Any, value: Any, kind: Any) -> Any:
+    """By way of 32 bits, since AVX2 converts nothing wider."""
+    return builder.sext(builder.fptosi(value, _NARROW), kind)
+
+
+def _doublings_between(builder: Any, low: Any, high: Any) -> Any:
+    """log2(high / low) to within 0.6, as a whole number, from the bits of two positive floats."""
+    gap, shift = builder.sub(_bits(builder, high), _bits(builder, low)), _fraction_bits(low)
+    rounded = builder.ashr(builder.add(gap, gap.type(1 << shift - 1)), gap.type(shift))
+    return builder.sitofp(builder.trunc(rounded, _NARROW), low.type)
 
 
 fma = _lanewise(lambda builder, a, b, c: _call(builder, "fma", a, b, c))
 magnitude = _lanewise(lambda builder, a: _call(builder, "fabs", a))
-nearest_integer = _lanewise(lambda builder, a: _call(builder, "rint", a))
 reciprocal = _lanewise(lambda builder, a: builder.fdiv(ir.Constant(a.type, 1.0), a))
-power_of_two = _lanewise(_power_of_two)
-exponent_of = _lanewise(_exponent)
+doubled = _lanewise(_doubled)
+doublings_between = _lanewise(_doublings_between)
 smaller = _by_size("smin")
 larger = _by_size("smax")
 where_equal = _lanewise(
@@ -192,7 +201,6 @@ def _define(symbol: Any, operation: Any) -> None:
 _define(operator.add, _lanewise(lambda builder, a, b: builder.fadd(a, b)))
 _define(operator.sub, _lanewise(lambda builder, a, b: builder.fsub(a, b)))
 _define(operator.mul, _lanewise(lambda builder, a, b: builder.fmul(a, b)))
-_define(operator.truediv, _lanewise(lambda builder, a, b: builder.fdiv(a, b)))
 _define(operator.xor, _bitwise("xor"))
 _define(operator.and_, _bitwise("and_"))
 

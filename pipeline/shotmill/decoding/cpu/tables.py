@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shotmill.decoding.graph import MESSAGE_CAP, Graph
+from shotmill.decoding.odds import SERIES
 from shotmill.decoding.settings import Precision
 
 
@@ -20,10 +21,13 @@ class Tables(NamedTuple):
     run_starts: NDArray[np.int64]  # of the variables of each degree, and then their number
     num_checks: int
     max_degree: int
-    empty_summary: float  # what a check holds before it absorbs anything
+    empty_summary: NDArray[Any]  # what a check holds before it absorbs anything
 
     @classmethod
     def of(cls, graph: Graph, precision: Precision, *, sum_product: bool = False) -> Tables:
+        empty = (
+            (SERIES[precision].least_odds, 0, 1) if sum_product else [MESSAGE_CAP[precision]] * 2
+        )
         return cls(
             graph.checks.indptr.astype(np.uint32),
             graph.checks.indices.astype(np.uint32),
@@ -33,5 +37,5 @@ class Tables(NamedTuple):
             np.flatnonzero(np.diff(graph.variable_degrees, prepend=0, append=0)),
             graph.num_checks,
             int(graph.variable_degrees.max(initial=0)),
-            0.0 if sum_product else MESSAGE_CAP[precision],
+            np.array(empty, precision),
         )

@@ -80,14 +80,15 @@ def warn_of_replacement(what: str) -> None:
 
 
 def trial_schedule(schedule: Schedule, graph: Graph) -> Schedule:
-    """The same kernel's schedule, cut short. It still has later legs and several solutions, since
-    one binary serves every stage that differs only in those numbers."""
+    """The same kernel's schedule, cut short. It has several solutions, and several later legs if
+    it has any, since one binary serves every stage that differs only in those numbers."""
     affordable = _TRIAL_EDGE_UPDATES // (graph.num_edges + 1) // (_MOST_LEGS + 1)
     length = int(np.clip(affordable, _FEWEST_ITERATIONS, _MOST_ITERATIONS))
     if not schedule.memory:
         return schedule._replace(first_iterations=2 * length, early_exit=True)
+    legs = _MOST_LEGS if schedule.legs else 0
     return schedule._replace(
-        first_iterations=length, leg_iterations=length, legs=_MOST_LEGS, early_exit=True, quorum=1
+        first_iterations=length, leg_iterations=length, legs=legs, early_exit=True, quorum=1
     )
 
 

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from shotmill.decoding import phi
+from shotmill.decoding import odds
 from shotmill.decoding.gpu.layout import (
+    HEAVIEST_LIGHT,
     WARP,
     Card,
-    Indices,
     Layout,
     ceil_div,
     degree_constants,
+    diagonals,
     having_edge,
     places,
     starts,
@@ -18,6 +19,7 @@ from shotmill.decoding.graph import Graph
 
 _VARIABLES_PER_THREAD = 4
 _MOST_THREADS = 1024
+_CHUNK = 8  # of a check's edges, which are loaded at once
 
 
 def direct_layout(graph: Graph, card: Card, *, memory: bool = True) -> Layout:
@@ -25,46 +27,52 @@ def direct_layout(graph: Graph, card: Card, *, memory: bool = True) -> Layout:
     order = np.argsort(-graph.check_degrees, kind="stable")
     degrees, check_degrees = graph.variable_degrees, graph.check_degrees[order]
     checks = np.argsort(order)[graph.checks.indices]
-    edge_starts, edges = _diagonals(degrees)
-    check_starts, entries = _diagonals(check_degrees)
+    edge_starts, edges = diagonals(degrees)
+    warp_starts = WARP * starts(ceil_div(check_degrees[::WARP], _CHUNK))
+    check_starts = np.ravel(warp_starts[:-1, None] + np.arange(WARP))[: graph.num_checks]
+    check_edges = np.full((warp_starts[-1] + WARP, _CHUNK), len(edges))
+    chunks, within = np.divmod(places(check_degrees), _CHUNK)
+    rows = np.repeat(check_starts, check_degrees) + WARP * chunks
+    check_edges[rows, within] = edges[np.argsort(checks, kind="stable")]
+    index = np.uint16 if len(edges) < 1 << 16 else np.uint32
     tables = (
-        degrees,
-        edge_starts,
-        checks[np.argsort(edges)],
-        check_degrees,
-        check_starts,
-        edges[np.argsort(checks, kind="stable")][np.argsort(entries)],
+        degrees.astype(np.uint32),
+        edge_starts.astype(np.uint32),
+        checks[np.argsort(edges)].astype(index),
+        check_degrees.astype(np.uint32),
+        check_starts.astype(np.uint32),
+        check_edges.astype(index),
     )
     state_bytes = 8 * graph.num_checks + (8 + 4 * memory) * len(degrees) + 4 * len(edges) + 40
     on_chip = state_bytes <= card.shared_room(graph.num_checks)
     warps = ceil_div(len(degrees) + 1, _VARIABLES_PER_THREAD * WARP)
-    series = phi.SERIES["float32"]
+    series = odds.SERIES["float32"]
     return Layout(
         "direct",
         variables=np.arange(len(degrees)),
         checks=order,
-        tables=tuple(each.astype(np.uint32) for each in tables),
+        tables=tables,
         constants={
             **degree_constants(degrees),
             "EDGES": len(edges),
-            "EXPM1": series.expm1,
-            "EXPM1_TERMS": len(series.expm1),
+            "NARROW_INDICES": index is np.uint16,
+            "CHUNK": _CHUNK,
+            "HEAVY_END": int((degrees > HEAVIEST_LIGHT).sum()),
+            "HAVING_EDGE": having_edge(degrees)[:HEAVIEST_LIGHT].tolist(),
+            "LIGHT_EDGE_STARTS": edge_starts[:HEAVIEST_LIGHT].tolist(),
+            "EXP": series.exp,
+            "EXP_TERMS": len(series.exp),
             "ATANH": series.atanh,
             "ATANH_TERMS": len(series.atanh),
-            "PHI_LEAST": series.least,
-            "PHI_MOST": series.most,
-            "LN2": phi.LN2,
-            "LOG2_E": phi.LOG2_E,
-            "SQRT2": phi.SQRT2,
+            "STRONGEST": series.most,
+            "LEAST_ODDS": series.least_odds,
+            "WHOLE": series.whole,
+            "MOST_WEIGHT": odds.MOST_WEIGHT,
+            "LN2": odds.LN2,
+            "LOG2_E": odds.LOG2_E,
         },
         threads=min(_MOST_THREADS, warps * WARP),
         blocks_per_sm=1,
         shared_bytes=state_bytes if on_chip else 0,
         scratch_bytes=0 if on_chip else state_bytes,
     )
-
-
-def _diagonals(degrees: Indices) -> tuple[Indices, Indices]:
-    """For nodes of falling degree: where each diagonal starts, and where each node's edges lie."""
-    first = starts(having_edge(degrees))
-    return first, first[places(degrees)] + np.repeat(np.arange(len(degrees)), degrees)

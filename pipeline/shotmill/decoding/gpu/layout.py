@@ -14,7 +14,7 @@ NONE = -1  # as a uint32, the kernels' NONE
 
 Indices = NDArray[np.int64]
 
-_HEAVIEST_LIGHT = 12  # edges of a variable that get code of their own
+HEAVIEST_LIGHT = 12  # edges of a variable that get code of their own
 _LARGEST_SHARED_SYNDROMES = 16 << 10
 _OTHER_STATIC_BYTES = 512
 _RESERVED_BYTES = 1024  # of an SM's shared memory, by the driver, for each block
@@ -91,11 +91,18 @@ def slot_pairs(slots: NDArray[Any]) -> NDArray[np.uint32]:
 
 def degree_constants(degrees: Indices) -> Constants:
     """What `cuda/degrees.cuh` needs."""
-    light = np.unique(degrees[degrees <= _HEAVIEST_LIGHT]).tolist()
-    heavy = bool(degrees.max(initial=0) > _HEAVIEST_LIGHT)
+    light = np.unique(degrees[degrees <= HEAVIEST_LIGHT]).tolist()
+    heavy = bool(degrees.max(initial=0) > HEAVIEST_LIGHT)
     return {"LIGHT_DEGREE": light, "LIGHT_DEGREES": len(light), "HAS_HEAVY": heavy}
 
 
 def having_edge(degrees: Indices) -> Indices:
     """For each j, how many nodes have more than j edges."""
     return np.cumsum(np.bincount(degrees)[::-1])[::-1][1:]
+
+
+def diagonals(degrees: Indices) -> tuple[Indices, Indices]:
+    """For nodes of falling degree: where each diagonal starts, and where each node's edges lie.
+    Diagonal j has edge j of every node that has one."""
+    first = starts(having_edge(degrees))
+    return first, first[places(degrees)] + np.repeat(np.arange(len(degrees)), degrees)

@@ -111,6 +111,7 @@ def decoder_program(
         "SUM_PRODUCT": schedule.sum_product,
         "SCALED": schedule.adaptive_scale or schedule.scale != 1 or schedule.silent_start,
         "MEMORY": schedule.memory,
+        "LATER_LEGS": schedule.legs > 0,
         "OWN_PRIORS": schedule.own_priors,
         "SILENT_START": schedule.silent_start,
         "REORDERED": not np.array_equal(

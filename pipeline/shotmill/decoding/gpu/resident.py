@@ -7,12 +7,12 @@ import numpy as np
 
 from shotmill.decoding.gpu.banks import in_bank_order, place_edges
 from shotmill.decoding.gpu.layout import (
+    NONE,
     WARP,
     Card,
     Indices,
     Layout,
     ceil_div,
-    having_edge,
     padded,
     places,
     slot_pairs,
@@ -70,8 +70,11 @@ def resident_layout(graph: Graph, shape: Shape) -> Layout:
     rows = np.argsort(order)[graph.checks.indices]
     slots = place_edges(rows, (numbers * threads + thread) // WARP, row_sizes, words)
 
-    edges = np.zeros((ceil_div(first_edge[-1], 2) * 2, threads), np.int64)
+    edges = np.full((first_edge[-1], threads), NONE)
     edges[numbers, thread] = words[slots]
+    spare_quads = _spare_quads(graph, threads)
+    edges[edges == NONE] = first_word[-1] + np.arange(edges.size - graph.num_edges)
+    edges = np.pad(edges, [(0, len(edges) % 2), (0, 0)])
     # Rows past the last check are never read, and need no padding.
     unused = np.setdiff1d(np.arange(row_sizes[: graph.num_checks].sum()), slots)
     padding = np.resize(
@@ -85,7 +88,8 @@ def resident_layout(graph: Graph, shape: Shape) -> Layout:
         constants={
             "EDGES_IN_REGISTERS": shape.edges_in_registers,
             "LOOKAHEAD": shape.lookahead,
-            "HAVING_EDGE": having_edge(degrees).tolist(),
+            "FIRST_SPARE_QUAD": int(first_word[-1]) // 4,
+            "SPARE_QUADS": spare_quads,
             "ROUND_FIRST_EDGE": first_edge.tolist(),
             "PADDING_WORDS": len(padding) // 2,
             "ROW_CLASSES": len(classes),
@@ -99,8 +103,13 @@ def resident_layout(graph: Graph, shape: Shape) -> Layout:
         },
         threads=threads,
         blocks_per_sm=shape.blocks_per_sm,
-        shared_bytes=4 * int(first_word[-1]),
+        shared_bytes=4 * int(first_word[-1]) + 16 * spare_quads,
     )
+
+
+def _spare_quads(graph: Graph, threads: int) -> int:
+    """The room for the edges that variables lack, beside the first of their round."""
+    return int(ceil_div(threads * graph.variable_degrees[::threads].sum() - graph.num_edges, 4))
 
 
 def _row_classes(degrees: Indices) -> list[_RowClass]:
@@ -125,14 +134,13 @@ def shapes(graph: Graph, precision: Precision, card: Card) -> list[Shape]:
     if 4 * graph.num_edges > card.shared_per_block:
         return []
     classes = _row_classes(np.sort(graph.check_degrees)[::-1])
-    shared_bytes = 4 * sum(each.threads * each.stride for each in classes)
+    row_bytes = 4 * sum(each.threads * each.stride for each in classes)
     checks = sum(each.threads // each.split for each in classes)
 
     merits = {}
     for threads, blocks in product(_BLOCK_THREADS, range(1, _MOST_BLOCKS + 1)):
-        if threads * blocks > card.threads_per_sm or shared_bytes > card.shared_room(
-            checks, blocks
-        ):
+        room = card.shared_room(checks, blocks) - 16 * _spare_quads(graph, threads)
+        if threads * blocks > card.threads_per_sm or row_bytes > room:
             continue
         degrees = graph.variable_degrees[::threads]
         state = len(degrees) * (2.5 if precision == "float16" else 3)

@@ -41,9 +41,9 @@ def trial_shots(graph: Graph) -> int:
 
 def trial_schedule(schedule: Schedule) -> Schedule:
     """The same kernel, with no shot long enough to decide the time alone."""
-    return schedule._replace(
-        first_iterations=min(schedule.first_iterations, _TRIAL_ITERATIONS), legs=0
-    )
+    first_iterations = min(schedule.first_iterations, _TRIAL_ITERATIONS)
+    legs = min(schedule.legs, 1)
+    return schedule._replace(first_iterations=first_iterations, legs=legs, leg_iterations=1)
 
 
 def time_shapes(

@@ -16,6 +16,7 @@ from shotmill.decoding.gpu.layout import (
     Layout,
     ceil_div,
     degree_constants,
+    diagonals,
     places,
     slot_pairs,
     starts,
@@ -56,12 +57,14 @@ def tiled_layout(graph: Graph, precision: Precision, shape: Shape) -> Layout:
     segments = ceil_div(sizes, _SEGMENT) * real
     segments[~real] = capacity - np.bincount(part_tiles, segments).astype(np.int64)
     segment_checks = np.repeat(np.where(real, part_checks, NONE), segments)
+    order, run_counts, run_starts, segment_runs = _runs(segment_checks, shape, graph.num_checks)
+    ranks = np.append(np.argsort(order), NONE)
 
     group_tiles, group_degrees, positions = _group(tiles, degrees)
     first_words = starts(group_degrees)
     group, place = np.divmod(np.repeat(positions, degrees), _GROUP)
     accesses = 2 * (first_words[group] + places(degrees)) + place % 2
-    words = _words(tile_count * tile_slots) % tile_slots
+    words = np.tile(_words(shape), tile_count)
     slots = place_edges(parts, accesses, segments * _SEGMENT, words)
     table = np.full((2 * first_words[-1], WARP), tile_slots)
     table[accesses, place // 2] = words[slots]
@@ -75,29 +78,33 @@ def tiled_layout(graph: Graph, precision: Precision, shape: Shape) -> Layout:
     variables = np.full(len(groups) * _GROUP, NONE)
     variables[positions] = np.arange(len(positions))
     tables = (
-        segment_checks,
-        *_segments_of_checks(segment_checks, graph.num_checks),
-        _opening_rows(graph, precision, slots),
+        _as_stored(ranks[segment_checks], shape),
+        _as_stored(segment_runs, shape),
+        run_counts,
+        run_starts,
+        _opening_rows(graph, precision, slots)[order],
         np.column_stack([starts(np.bincount(group_tiles)), starts(np.array([*map(len, padding)]))]),
         np.pad(groups, [(0, shape.threads // WARP), (0, 0)]),
         slot_pairs(table),
-        np.concatenate(padding),
+        np.concatenate([*padding, np.zeros((shape.threads, 2), np.uint32)]),
     )
+    rows = graph.num_checks + int(run_starts[-1])
     return Layout(
         "tiled",
         variables=variables,
-        checks=np.arange(graph.num_checks),
+        checks=order,
         tables=tuple(each.astype(np.uint32, order="C") for each in tables),
         constants={
             "TILES": tile_count,
             "SEGMENT_ROUNDS": shape.segment_rounds,
+            "RUNS": int(run_starts[-1]),
             "POSITIONS": len(variables),
             **degree_constants(degrees),
         },
         threads=shape.threads,
         blocks_per_sm=shape.blocks_per_sm,
         shared_bytes=capacity * _SEGMENT_BYTES + _SPARE_BYTES,
-        scratch_bytes=16 * (graph.num_checks + len(segment_checks)) + 12 * len(variables) + 16,
+        scratch_bytes=16 * (rows + 1) + 4 * len(segment_checks) + 12 * len(variables),
     )
 
 
@@ -159,15 +166,22 @@ def _group(tiles: Indices, degrees: Indices) -> tuple[Indices, Indices, Indices]
     return np.repeat(keys // span, counts), np.repeat(degrees[0] - keys % span, counts), positions
 
 
-def _segments_of_checks(segment_checks: Indices, checks: int) -> tuple[Indices, Indices]:
-    """Each check's first row, and rows of four segments. NONE fills a check's last row."""
-    used = np.flatnonzero(segment_checks != NONE)
-    counts = np.bincount(segment_checks[used], minlength=checks)
-    first_rows = starts(ceil_div(counts, 4))
-    rows = np.full((first_rows[-1], 4), NONE)
-    in_order = used[np.argsort(segment_checks[used], kind="stable")]
-    rows.flat[4 * np.repeat(first_rows[:-1], counts) + places(counts)] = in_order
-    return first_rows, rows
+def _runs(segment_checks: Indices, shape: Shape, checks: int) -> tuple[Indices, ...]:
+    """The checks by falling number of runs; those numbers; `run_starts`; and `segment_runs`."""
+    ends = np.diff(segment_checks, append=NONE) != 0
+    ends[shape.segment_rounds - 1 :: shape.segment_rounds] = True
+    lasts = np.flatnonzero(ends & (segment_checks != NONE))
+    counts = np.bincount(segment_checks[lasts], minlength=checks)
+    order = np.argsort(-counts, kind="stable")
+    run_starts, runs = diagonals(counts[order])
+    segment_runs = np.full(len(segment_checks), NONE)
+    segment_runs[lasts[np.argsort(np.argsort(order)[segment_checks[lasts]], kind="stable")]] = runs
+    return order, counts[order], run_starts, segment_runs
+
+
+def _as_stored(of_segments: Indices, shape: Shape) -> Indices:
+    """From a value for each segment, to the order of `Tiled::stored_at`."""
+    return of_segments.reshape(-1, shape.threads, shape.segment_rounds).swapaxes(1, 2).ravel()
 
 
 def _padding(words: Indices) -> NDArray[np.uint32]:
@@ -175,10 +189,11 @@ def _padding(words: Indices) -> NDArray[np.uint32]:
     return slot_pairs(np.resize(in_bank_order(words), (4, ceil_div(len(words), 4)))).T
 
 
-def _words(count: int) -> Indices:
-    """Where each slot lies, given the rotation in `Tiled::quad`."""
-    slot = np.arange(count)
-    return slot & ~12 | (slot // 4 + slot // (2 * _SEGMENT)) % 4 * 4
+def _words(shape: Shape) -> Indices:
+    """Where each slot of a tile lies, as `Tiled::quad` has it."""
+    thread, round_, quad, place = np.indices((shape.threads, shape.segment_rounds, 4, 4))
+    first = (round_ * shape.threads + thread) * _SEGMENT
+    return np.ravel(first + (quad + thread // 2) % 4 * 4 + place)
 
 
 def _opening_rows(graph: Graph, precision: Precision, slots: Indices) -> NDArray[Any]:

@@ -54,16 +54,15 @@ class Decoder {
       do {
         if constexpr (SILENT_START) design.iterate(scale() & ~mask_of(silent));
         else design.iterate(scale());
-        ended = solved = 0;
+        const u32 counting = SILENT_START ? live & ~silent : live;
+        solved = context.syndromes.explained() & counting;
+        ended = schedule.early_exit ? solved : 0;
 #pragma unroll
         for (int lane = 0; lane < LANES; lane++) {
-          if (!(live >> lane & 1)) continue;
-          if constexpr (SILENT_START)
-            if (silent >> lane & 1) continue;
-          if constexpr (PEAK_POSTERIORS) write_posteriors(lane, progress(lane).shot, age(lane) > 0);
-          const bool explained = context.syndromes.explained(lane);
-          solved |= explained << lane;
-          ended |= (--left[lane] == 0 || explained && schedule.early_exit) << lane;
+          const u32 counts = counting >> lane & 1;
+          if (PEAK_POSTERIORS && counts) write_posteriors(lane, progress(lane).shot, age(lane) > 0);
+          left[lane] -= counts;
+          ended |= (counts & left[lane] == 0) << lane;
         }
         if constexpr (SILENT_START) silent = 0;
       } while (!ended);
@@ -119,7 +118,7 @@ class Decoder {
       now.shot = __shfl_sync(ALL, shot, 0);
       first_word = syndrome_word(now.shot, threadIdx.x);
     }
-    design.restart(lane, now.leg);
+    design.restart(lane, LATER_LEGS ? now.leg : 0);
 
     __syncthreads();  // every warp has read the old progress and residual
     if (threadIdx.x == 0) progress(lane) = now;

@@ -10,18 +10,15 @@
 // bank conflicts. Slots without an edge are padding, and are set to ABSENT in every iteration.
 //
 // Variables. Thread t has the positions t, t + THREADS, ...: one a round. Degrees fall with
-// position, so position v has an edge j exactly when v < HAVING_EDGE[j]. Posteriors, memory
-// strengths and, where there is room, the slots of the edges all stay in registers, which is why
-// every loop here is unrolled over constants.
+// position, and every thread handles as many edges as the round's first. Those that a variable
+// lacks have spare slots, which are given ZERO as their reply: that is quicker than a branch.
+// Posteriors, memory strengths and, where there is room, the slots of the edges all stay in
+// registers, which is why every loop here is unrolled over constants.
 #include "decode.cuh"
 
 constexpr int ROUNDS = ceil_div(VARIABLES, THREADS);
 constexpr int DECISION_WORDS = ceil_div(ROUNDS, 16);
 constexpr int PRIORS_PER_WORD = OWN_PRIORS ? 1 : LANES;  // packed, where the lanes share them
-
-// How many threads have an edge j in a round; THREADS or more means all.
-template <int ROUND, int J>
-constexpr int THREADS_WITH_EDGE = HAVING_EDGE[J] - ROUND * THREADS;
 
 // A thread's edges are numbered through all its rounds.
 template <int ROUND>
@@ -92,7 +89,7 @@ class Resident {
       posteriors[ROUND] = blend(forget, start, posteriors[ROUND]);
     });
     for (Word& present : decisions) present &= ~forget;
-    if constexpr (MEMORY) {
+    if constexpr (MEMORY && LATER_LEGS) {
       if (leg) {
 #pragma unroll
         for (int r = 0; r < ROUNDS; r++)
@@ -166,14 +163,20 @@ class Resident {
   // body(the edge's number in this thread, its Slot), for this thread's variable in a round.
   template <int ROUND, class Body>
   INLINE void for_each_edge(Body body) const {
-    unrolled<0, FIRST_EDGE<ROUND + 1> - FIRST_EDGE<ROUND>>([&]<int J>() {
-      constexpr int EDGE = FIRST_EDGE<ROUND> + J, HAVING = THREADS_WITH_EDGE<ROUND, J>;
-      if (HAVING >= THREADS || threadIdx.x < HAVING) body(EDGE, Slot<EDGE % 2>{edges[EDGE / 2]});
-    });
+    unrolled<FIRST_EDGE<ROUND>, FIRST_EDGE<ROUND + 1>>(
+        [&]<int EDGE>() { body(EDGE, Slot<EDGE % 2>{edges[EDGE / 2]}); });
   }
 
+  // The last pass, whose rows are uneven, comes first. That puts the warps out of step, so that
+  // some use shared memory while others compute.
   INLINE void update_checks(Word scale) const {
-    unrolled<0, ceil_div(ROW_THREADS, THREADS)>([&]<int PASS>() {
+#pragma unroll
+    for (int first = 0; first < SPARE_QUADS; first += THREADS)
+      if (const u32 quad = first + THREADS - 1 - threadIdx.x; quad < SPARE_QUADS)
+        shared_memory[FIRST_SPARE_QUAD + quad] = make_uint4(ZERO, ZERO, ZERO, ZERO);
+    constexpr int PASSES = ceil_div(ROW_THREADS, THREADS);
+    unrolled<0, PASSES>([&]<int TURN>() {
+      constexpr int PASS = PASSES - 1 - TURN;
       unrolled<0, ROW_CLASSES>([&]<int CLASS>() {
         constexpr int BEGIN = ROW_FIRST_THREAD[CLASS] - PASS * THREADS;
         constexpr int END = ROW_FIRST_THREAD[CLASS + 1] - PASS * THREADS;
@@ -195,14 +198,14 @@ class Resident {
   // This does: it loads each round's replies LOOKAHEAD rounds before it uses them.
   INLINE void update_variables() {
     Word replies[THREAD_EDGES], decided[DECISION_WORDS] = {};
-    for (Word& reply : replies) reply = ZERO;
     unrolled<-2 * LOOKAHEAD, ROUNDS>([&]<int ROUND>() {
       constexpr int FETCHED = ROUND + 2 * LOOKAHEAD, LOADED = ROUND + LOOKAHEAD;
       if constexpr (FETCHED < ROUNDS) fetch<FETCHED>();
       if constexpr (LOADED >= 0 && LOADED < ROUNDS)
         for_each_edge<LOADED>([&](int edge, auto slot) { replies[edge] = slot.word(); });
       if constexpr (ROUND >= 0) {
-        Word sum = bias(prior<ROUND>(), posteriors[ROUND], gammas[ROUND]);
+        const Word gamma = LATER_LEGS ? gammas[ROUND] : from_float(context.schedule.gamma0);
+        Word sum = bias(prior<ROUND>(), posteriors[ROUND], gamma);
 #pragma unroll
         for (int edge = FIRST_EDGE<ROUND>; edge < FIRST_EDGE<ROUND + 1>; edge++)
           sum = add(sum, replies[edge]);

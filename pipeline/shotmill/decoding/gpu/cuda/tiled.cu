@@ -1,12 +1,14 @@
 // The tiled design: min-sum for models too large for shared memory.
 //
 // Variables are cut into tiles, and the edges that a check has in a tile into segments of 16
-// slots. A min-sum check replies with just two magnitudes, so between iterations a segment need
-// keep only its signs, its two smallest magnitudes and where the smallest was: a byte an edge.
+// slots. A thread takes a few neighbouring segments, and those of one check are a run. A min-sum
+// check replies with just two magnitudes, so between iterations a segment need keep only its signs,
+// and a run its Row: the two smallest magnitudes and where the smallest was. That is a byte an edge.
 //
-// An iteration first joins each check's segments into a Row. Then, tile by tile, it expands the
-// rows' replies into shared memory, updates the tile's variables there as the resident design
-// does, and compresses their messages into segments again.
+// An iteration first joins the rows of each check's runs. Then, tile by tile, it expands the
+// checks' replies into shared memory, updates the tile's variables there as the resident design
+// does, and compresses their messages again. Checks are sorted by their number of runs, and run k
+// of check c is run_starts[k] + c, so that neighbouring threads join neighbouring rows.
 //
 // A warp takes a group of 64 variables of one degree at a time: two neighbouring positions a
 // thread, which halves the bookkeeping and doubles the loads in flight. Slots without an edge must
@@ -19,40 +21,39 @@ constexpr int TILE_SEGMENTS = SEGMENT_ROUNDS * THREADS;
 constexpr int SEGMENTS = TILES * TILE_SEGMENTS;
 constexpr int WARPS = THREADS / WARP;
 constexpr int GROUP = 2 * WARP;
-constexpr int JOINED = 12;  // segments that a check asks device memory for at once
+constexpr int JOINED = 4;  // runs that a check asks device memory for at once
 
 template <class T>
 struct alignas(2 * sizeof(T)) Two {
   T of[2];
 };
 
-struct alignas(16) Four {
-  u32 of[4];
-};
-
-// What a check replies in one iteration.
+// What some messages of one check boil down to. Joined and scaled, it is what the check replies.
 struct alignas(16) Row {
-  Word least;     // the smallest magnitude, with the sign of all the messages and the detector
-  Word second;    // what the edge that sent the smallest is told instead
-  u32 holder[2];  // that edge in each lane, as segment × SEGMENT + its place in the segment
-};
-
-// The two smallest magnitudes of some messages. `least` also carries the product of their signs.
-struct alignas(8) Minima {
-  Word least, second;
+  Word least = CAP;    // the smallest magnitude, with the product of the signs
+  Word second = CAP;   // what the edge that sent the smallest is told instead
+  u32 holder[2] = {};  // that edge in each lane, as segment × SEGMENT + its place in the segment
 
   INLINE void absorb(Word message) {
     second = smaller(second, larger(magnitude(least), magnitude(message)));
     least = min_sum(least, message);
+  }
+
+  INLINE void join(const Row& other) {
+    absorb(other.least);
+    second = smaller(second, other.second);
+    const Word wins = equal(magnitude(least), magnitude(other.least));
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++)
+      if (wins & mask_of(1 << lane)) holder[lane] = other.holder[lane];
   }
 };
 
 // A block's state in device memory.
 struct Scratch {
   Row rows[CHECKS];
-  Minima minima[SEGMENTS];
-  Word signs[SEGMENTS];    // a bit a place and lane, from the sign bit down
-  Word holders[SEGMENTS];  // likewise: the places whose magnitude is the smallest
+  Row runs[RUNS];
+  Word signs[SEGMENTS];  // a bit a place and lane, from the sign bit down
   alignas(8) Word posteriors[POSITIONS];
   alignas(8) Word gammas[MEMORY ? POSITIONS : 1];  // of the lanes that are past their first leg
   alignas(8) Word priors[OWN_PRIORS ? POSITIONS : 1];
@@ -63,8 +64,9 @@ class Tiled {
  public:
   struct Tables {
     const u32* segment_checks;   // NONE where a tile leaves a segment unused
-    const u32* check_starts;     // each check's stretch of `check_segments`
-    const Four* check_segments;  // NONE past a check's last
+    const u32* segment_runs;     // the run that a segment ends, or NONE
+    const u32* run_counts;       // of each check
+    const u32* run_starts;
     const Row* opening_rows;     // the rows that the priors make
     const uint2* tile_starts;    // of its groups, and of its padding
     const uint2* groups;         // {its first word in `slots`, its degree}
@@ -94,7 +96,7 @@ class Tiled {
   }
 
   INLINE void iterate(Word scale) {
-    join_segments(scale);
+    join_runs(scale);
     __syncthreads();
     Packed packed[SEGMENT_ROUNDS];
     fetch_segments(0, packed);
@@ -111,14 +113,21 @@ class Tiled {
       for (int r = 0; r < SEGMENT_ROUNDS; r++)
         if ((used[r] = packed[r].check != NONE)) expand(tile, r, rows[r], packed[r].signs);
       if (tile + 1 < TILES) fetch_segments(tile + 1, packed);
+      const uint2 first_padding = __ldg(tables.padding + begin.y + threadIdx.x);
       __syncthreads();
-      reset_padding(begin.y, end.y);
+      reset_padding(begin.y, end.y, first_padding);
       update_groups(begin.x, end.x, first_group);
+      u32 runs[SEGMENT_ROUNDS];
+#pragma unroll
+      for (int r = 0; r < SEGMENT_ROUNDS; r++) runs[r] = __ldg(tables.segment_runs + stored_at(tile, r));
       __syncthreads();
       if (tile + 1 < TILES) prefetch_rows(packed);
+      Row run;
 #pragma unroll
-      for (int r = 0; r < SEGMENT_ROUNDS; r++)
-        if (used[r]) compress(tile, r);
+      for (int r = 0; r < SEGMENT_ROUNDS; r++) {
+        if (used[r]) compress(tile, r, run);
+        if (runs[r] != NONE) state.runs[runs[r]] = run, run = Row{};
+      }
     }
     restarting = fresh = 0;
     __syncthreads();
@@ -150,6 +159,11 @@ class Tiled {
   Word restarting = 0, fresh = 0, later = 0;  // masks of lanes
 
   INLINE static u32 segment_of(int tile, int round) {
+    return tile * TILE_SEGMENTS + threadIdx.x * SEGMENT_ROUNDS + round;
+  }
+
+  // Where the tables have it, which is next to the neighbouring threads' of that round.
+  INLINE static u32 stored_at(int tile, int round) {
     return tile * TILE_SEGMENTS + round * THREADS + threadIdx.x;
   }
 
@@ -158,46 +172,23 @@ class Tiled {
     return shared_memory[(round * THREADS + threadIdx.x) * 4 + (index + threadIdx.x / 2) % 4];
   }
 
-  // body(segment, its minima), for a check's segments in order.
-  template <class Body>
-  INLINE void for_each_segment(u32 check, Body body) const {
-    const u32 end = __ldg(tables.check_starts + check + 1);
-#pragma unroll 1
-    for (u32 at = __ldg(tables.check_starts + check); at < end; at += JOINED / 4) {
-      Four segments[JOINED / 4];
-      Minima parts[JOINED];
-#pragma unroll
-      for (int i = 0; i < JOINED / 4; i++)
-        segments[i] = at + i < end ? tables.check_segments[at + i] : Four{NONE, NONE, NONE, NONE};
-#pragma unroll
-      for (int i = 0; i < JOINED; i++)
-        parts[i] = state.minima[min(segments[i / 4].of[i % 4], SEGMENTS - 1)];
-#pragma unroll
-      for (int i = 0; i < JOINED; i++)
-        if (const u32 segment = segments[i / 4].of[i % 4]; segment != NONE) body(segment, parts[i]);
-    }
-  }
-
-  INLINE void join_segments(Word scale) const {
+  INLINE void join_runs(Word scale) const {
     for (u32 check = threadIdx.x; check < CHECKS; check += THREADS) {
-      Minima all{CAP, CAP};
-      u32 winner[LANES] = {};
-      for_each_segment(check, [&](u32 segment, Minima part) {
-        all.absorb(part.least);
-        all.second = smaller(all.second, part.second);
-        const Word wins = equal(magnitude(all.least), magnitude(part.least));
+      Row row;
+#pragma unroll 1
+      for (u32 k = 0, count = __ldg(tables.run_counts + check); k < count; k += JOINED) {
+        Row runs[JOINED];
 #pragma unroll
-        for (int lane = 0; lane < LANES; lane++)
-          if (wins & mask_of(1 << lane)) winner[lane] = segment;
-      });
-      Row row{all.least, all.second};
+        for (int i = 0; i < JOINED; i++)
+          runs[i] = state.runs[__ldg(tables.run_starts + min(k + i, count - 1)) + check];
+#pragma unroll
+        for (int i = 0; i < JOINED; i++)
+          if (k + i < count) row.join(runs[i]);
+      }
       const Row opening = restarting ? tables.opening_rows[check] : row;
 #pragma unroll
-      for (int lane = 0; lane < LANES; lane++) {
-        const u32 places = state.holders[winner[lane]] << (HALF && lane == 0 ? 16 : 0);
-        const u32 holder = winner[lane] * SEGMENT + __clz(places) % SEGMENT;
-        row.holder[lane] = restarting & mask_of(1 << lane) ? opening.holder[0] : holder;
-      }
+      for (int lane = 0; lane < LANES; lane++)
+        if (restarting & mask_of(1 << lane)) row.holder[lane] = opening.holder[0];
       row.least = scaled(blend(restarting, opening.least, row.least), scale);
       row.second = scaled(blend(restarting, opening.second, row.second), scale);
       row.least ^= context.syndromes.signs(check);
@@ -208,7 +199,7 @@ class Tiled {
   INLINE void fetch_segments(int tile, Packed (&packed)[SEGMENT_ROUNDS]) const {
 #pragma unroll
     for (int r = 0; r < SEGMENT_ROUNDS; r++)
-      packed[r] = {tables.segment_checks[segment_of(tile, r)], state.signs[segment_of(tile, r)]};
+      packed[r] = {tables.segment_checks[stored_at(tile, r)], state.signs[stored_at(tile, r)]};
   }
 
   INLINE void prefetch_rows(const Packed (&packed)[SEGMENT_ROUNDS]) const {
@@ -231,7 +222,9 @@ class Tiled {
     }
   }
 
-  INLINE void compress(int tile, int round) const {
+  // The bitwise unit limits this, so the signs are picked out a byte at a time, and the holders are
+  // added up by the multiplier.
+  INLINE void compress(int tile, int round, Row& run) const {
     Word messages[SEGMENT], signs = 0, holders = 0;
 #pragma unroll
     for (int q = 0; q < 4; q++) {
@@ -239,26 +232,29 @@ class Tiled {
       messages[4 * q] = four.x, messages[4 * q + 1] = four.y;
       messages[4 * q + 2] = four.z, messages[4 * q + 3] = four.w;
     }
-    Minima minima{CAP, CAP};
+    for (const Word message : messages) run.absorb(message);
 #pragma unroll
-    for (int place = 0; place < SEGMENT; place++) {
-      minima.absorb(messages[place]);
-      signs |= messages[place] >> place & SIGNS >> place;
-    }
+    for (int place = 0; place < 8; place++)
+      signs |= ptx::signs_as_bytes(messages[place], messages[place + 8]) & (SIGNS | SIGNS >> 8) >> place;
+    state.signs[stored_at(tile, round)] = signs;
+
+    // Times this, the mask of a lane is the lane's lowest bit.
+    constexpr Word TO_BITS = -Word(HALF ? 0x10001 : 1);
 #pragma unroll
     for (int place = 0; place < SEGMENT; place++)
-      holders |= equal(magnitude(messages[place]), magnitude(minima.least)) & SIGNS >> place;
-    const u32 segment = segment_of(tile, round);
-    state.minima[segment] = minima;
-    state.signs[segment] = signs;
-    state.holders[segment] = holders;
+      holders += equal(magnitude(messages[place]), magnitude(run.least)) * (TO_BITS << place);
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++)
+      if (const u32 places = holders >> 16 * lane & 0xffff)
+        run.holder[lane] = segment_of(tile, round) * SEGMENT + 31 - __clz(places);
   }
 
-  INLINE void reset_padding(u32 begin, u32 end) const {
+  // `four` is this thread's first entry. The table has room for a look past its end.
+  INLINE void reset_padding(u32 begin, u32 end, uint2 four) const {
     for (u32 i = begin + threadIdx.x; i < end; i += THREADS) {
-      const uint2 four = __ldg(tables.padding + i);
       shared_word<0>(four.x) = shared_word<1>(four.x) = ABSENT;
       shared_word<0>(four.y) = shared_word<1>(four.y) = ABSENT;
+      if (i + THREADS < end) four = __ldg(tables.padding + i + THREADS);
     }
   }
 
@@ -271,14 +267,25 @@ class Tiled {
     }
   }
 
+  // Brings what a warp will load for a group into the L1 cache, a line a thread.
+  INLINE void prefetch_group(u32 index, uint2 group) const {
+    const u32 line = threadIdx.x % WARP;
+    const void* address = tables.slots + group.x + (line - 3) * WARP;
+    if (line < 2) address = state.posteriors + index * GROUP + line * WARP;
+    if (line == 2) address = context.variables.priors + index * GROUP;
+    if (line < 3 + group.y) ptx::prefetch_near(address);
+  }
+
   // `group` describes this warp's first. The table has room for a look past its end.
   INLINE void update_groups(u32 begin, u32 end, uint2 group) const {
     const Word gamma0 = from_float(context.schedule.gamma0);
+    uint2 next = __ldg(tables.groups + min(begin + threadIdx.x / WARP + WARPS, end));
 #pragma unroll 1
     for (u32 index = begin + threadIdx.x / WARP; index < end; index += WARPS) {
       const u32* slots = tables.slots + group.x + threadIdx.x % WARP;
       const u32 degree = group.y, position = index * GROUP + threadIdx.x % WARP * 2;
-      group = __ldg(tables.groups + index + WARPS);
+      group = next, next = __ldg(tables.groups + min(index + 2 * WARPS, end));
+      if (index + WARPS < end) prefetch_group(index + WARPS, group);
 
       const auto priors = *reinterpret_cast<const Two<Scalar>*>(context.variables.priors + position);
       auto& posteriors = *reinterpret_cast<Two<Word>*>(state.posteriors + position);

@@ -53,12 +53,15 @@ struct Syndromes {
       toggle_bit(residual[lane], variables.more_checks[i]);
   }
 
-  // The same answer in every thread of a warp, all of which must ask.
-  INLINE bool explained(int lane) const {
-    u32 left = 0;
-    for (int word = threadIdx.x % WARP; word < CHECK_WORDS; word += WARP)
-      left |= residual[lane][word];
-    return !__any_sync(ALL, left);
+  // The set of lanes with no residual. Every thread of a warp must ask.
+  INLINE u32 explained() const {
+    u32 left[LANES] = {}, lanes = 0;
+#pragma unroll 4
+    for (int first = 0; first < CHECK_WORDS; first += WARP)
+      for (int lane = 0; lane < LANES; lane++)
+        left[lane] |= residual[lane][min(first + threadIdx.x % WARP, CHECK_WORDS - 1)];
+    for (int lane = 0; lane < LANES; lane++) lanes |= !__any_sync(ALL, left[lane]) << lane;
+    return lanes;
   }
 };
 
