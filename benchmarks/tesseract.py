@@ -61,7 +61,8 @@ if __name__ == "__main__":
     found = take_turns(partial(prepare, arguments), list(csv.DictReader(arguments.table.open())))
     for effort in arguments.effort:
         expected, ratios, speeds, chances = np.transpose([runs[effort] for runs in found])
-        kept = expected >= ENOUGH_ERRORS
+        if not (kept := expected >= ENOUGH_ERRORS).any():
+            continue
         print(
             f"{effort}, on the {kept.sum()} circuits with {ENOUGH_ERRORS} errors expected: "
             f"{gmean(ratios[kept]):.2f} of Tesseract's errors, at most {ratios[kept].max():.2f}, "
