@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy.special import logit
 import stim
+from scipy.special import logit
 
 from shotmill import Decoder, MinSum, Model, Relay, ShotmillError, SumProduct
 from shotmill.decoding.devices import open_backend
