@@ -63,7 +63,7 @@ class DevicePlugin(WorkerPlugin):
                 if job is None:
                     return None
                 self._backend.workspace_bytes = self._full_workspace  # Memory may be free again.
-                load = partial(Experiment, unpack(job), self._backend)
+                load = partial(self._load, job)
                 self._experiments[point] = self._with_recovery(load)  # This is not timed.
             experiment = self._experiments[point]
         if self._streams:
@@ -86,6 +86,9 @@ class DevicePlugin(WorkerPlugin):
     def alone(self) -> AbstractContextManager[Any]:
         """Wait for the running batches to end, and hold back the next."""
         return self._streams.reserve() if self._streams else nullcontext()
+
+    def _load(self, job: bytes) -> Experiment:
+        return Experiment(unpack(job).moved_to(self._backend), self._backend)
 
     def _with_recovery(self, work: Callable[[], T]) -> T:
         """Call `work`. If memory runs out, call it again with a smaller workspace. If the GPU

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, cast
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shotmill.decoding import bits
-from shotmill.decoding.backend import Backend, slices
+from shotmill.decoding.backend import Backend, slices, upload
 from shotmill.decoding.bits import Array, joined
 from shotmill.decoding.chain import PartlyDecoded
 from shotmill.decoding.heralded import HeraldedRecipe, recipe_for
@@ -43,6 +43,12 @@ class Job:
     def of(cls, model: Model, settings: Settings, seed: int, find: FindCode = find_code) -> Job:
         recipe = recipe_for(model, settings, find)
         return cls(shot_source(model, seed), recipe, model.postselected.tolist())
+
+    def moved_to(self, backend: Backend) -> Job:
+        """With the sampler's tables on the device alone. A long model's take hundreds of MiB."""
+        if not isinstance(self.source, FaultTables):
+            return self
+        return replace(self, source=upload(self.source, backend))
 
 
 class BlockCounts(NamedTuple):

@@ -50,7 +50,7 @@ class FaultTables(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, seed: int) -> FaultTables:
-        symptoms = _row_bits(model)
+        symptoms = row_bits(model)
         blank = parity(symptoms, model.likely)
 
         uncertain = np.flatnonzero(model.folded_priors)
@@ -143,7 +143,7 @@ class HeraldSource:
         priors[outcomes] /= np.maximum(left, priors[outcomes])
         places[outcomes] = ranks * plane_bits + owners
 
-        symptoms, to_planes = _row_bits(model), placing(places, chances.size)
+        symptoms, to_planes = row_bits(model), placing(places, chances.size)
         others = placing(np.where(places < 0, np.arange(len(places)), -1), len(places))
         trials = Model(product(symptoms, others), to_planes, priors)
         tables = FaultTables.of(trials, _hash(seed, shots_fingerprint(model)))
@@ -212,7 +212,7 @@ def split_row(rows: bits.Array, detectors: int) -> tuple[bits.Array, bits.Array]
     return rows[:, :words], rows[:, words:]
 
 
-def _row_bits(model: Model) -> BitMatrix:
+def row_bits(model: Model) -> BitMatrix:
     """The bits of a sampler's row that each fault flips."""
     blocks = [matrix.copy() for matrix in (model.checks, model.observables)]
     for block in blocks:

@@ -19,7 +19,7 @@ from shotmill.decoding.gpu.streams import device_name
 from shotmill.decoding.graph import Graph
 
 BLOCK = 256
-_MOST_COMPILERS = 16
+_MOST_COMPILERS = 8  # NVRTC takes about 50 MiB in each thread, and keeps it.
 _SCRATCH_SHARE = 0.25  # of free memory, for one launch: a worker has several under way
 _CONVINCING_THREADS = 4096  # A smaller launch is checked, but may not have tried every branch.
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from shotmill.bit_matrices import BitMatrix
 from shotmill.decoding.answers import Answers
 from shotmill.decoding.backend import Backend, slices
 from shotmill.decoding.bit_map import BitMap
@@ -19,7 +18,7 @@ from shotmill.decoding.bits import Array, joined
 from shotmill.errors import ShotmillError
 from shotmill.problems.keys import split_mix as draw
 from shotmill.problems.model import Model
-from shotmill.sampling.shots import FaultTables, hit_rates, poisson_table, split_row
+from shotmill.sampling.shots import FaultTables, hit_rates, poisson_table, row_bits, split_row
 
 _BYTES_PER_HIT = 64  # of the arrays that drawing or thinning makes
 _COST_OF_A_SHOT = 3  # in iterations of BP, beside those that it takes
@@ -57,9 +56,8 @@ class Hits:
         self.key, self.cost = xp.asarray(np.array([tables.key])), 0
         self._decode, self._shot_bytes = decode, shot_bytes
         self._thresholds, self._blank = map(xp.asarray, (tables.fault_thresholds, tables.blank))
-        starts = np.append(tables.target_starts, tables.target_starts[-1]).astype(np.int64)
-        entries = np.ones(len(tables.targets), np.uint8), tables.targets.astype(np.int64), starts
-        effects = BitMatrix(entries, shape=(32 * len(tables.blank), self.none + 1))
+        effects = row_bits(model)[:, self.faults]
+        effects.resize(effects.shape[0], self.none + 1)
         self._effects = BitMap(effects, backend)
 
     def parts(self, shots: int, width: float) -> Iterator[slice]:
