@@ -154,3 +154,9 @@ def test_relay_has_a_label_for_its_usual_min_solutions(run):
     dataset = run(1, RELAY | {"solutions": 2}, RELAY | {"solutions": 2, "min_solutions": 2})
     assert to_grid(dataset, "min_solutions").min_solutions.values.tolist() == [1, 2]
     assert flags(dataset) == "new new"
+
+
+def test_min_sum_keeps_its_released_id_and_sum_product_which_rounds_differently_does_not(run):
+    min_sum, sum_product = run(1, {"kind": "min_sum"}, {"kind": "sum_product"}).id.values
+    assert min_sum.startswith("68797cf954632cb2")
+    assert not sum_product.startswith("50242d99d3cca84c")
