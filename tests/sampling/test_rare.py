@@ -126,7 +126,7 @@ def test_a_heavy_tail_is_estimated_rightly_and_as_it_was():
     totals, (fails, chances) = run(*CASES[HEAVY_TAIL], 0), every_set(HEAVY_TAIL)
     _, low, high = likelihood_interval(totals.worth, totals.worth / totals.rate)
     assert low < chances[fails].sum() < high
-    assert (RARE_REVISION, totals.shots, f"{totals.rate:.6g}") == (2, 1630208, "1.29108e-11")
+    assert (RARE_REVISION, totals.shots, f"{totals.rate:.6g}") == (3, 1622016, "1.39353e-11")
 
 
 def test_a_thousand_roots_back_an_interval_at_less_worth():

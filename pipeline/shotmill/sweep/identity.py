@@ -10,7 +10,7 @@ from shotmill.decoding.description import identifying_fields
 # Raise this whenever a change alters which shots are drawn or how any of them is decoded.
 ALGORITHM_REVISION = 1
 # And this, whenever a change alters only what the rare estimator makes of them.
-RARE_REVISION = 2
+RARE_REVISION = 3
 
 
 def point_id(fingerprints: Sequence[str], settings: Any, seed: int) -> str:

@@ -13,7 +13,7 @@ from shotmill.decoding.bits import Array
 from shotmill.errors import ShotmillError
 from shotmill.problems.keys import split_mix as draw
 from shotmill.sampling.rare.hits import Hits
-from shotmill.sampling.rare.ladder import MOST_LEVELS, Ladder
+from shotmill.sampling.rare.ladder import MOST_LEVELS, Floats, Ladder
 from shotmill.sampling.rare.thinning import Failures, find_roots, step_down
 
 COUNTING = Ladder((0,), (0,))
@@ -21,13 +21,15 @@ COUNTING = Ladder((0,), (0,))
 # Roots cost more at a lower scale, but more of them hold the failures that matter at the bottom.
 # So the ladder starts below this rate, where a root costs as much as so many tries at each level.
 _START_RATE, _ROOT_TRIES = 5e-4, 30
-_KEPT_WEIGHT = 0.3  # by one step
+# A trial has few copies, so its steps must be short. The ladder's are longer. A failure is reached
+# only through shots that fail at every level, and with fewer levels more of the roots lead to it.
+_KEPT_IN_TRIAL, _KEPT_IN_LADDER = 0.3, 0.03  # of the weight, by one step
 _PILOT_INDEX = 2**63 - 1  # No shot of the estimate has this index.
 _SEARCH_SHOTS, _SEARCH_FAILURES, _SEARCH_FACTOR = 512, 4, 1.25
 _LEAST_SHARE, _NEGLIGIBLE = 0.01, 0.1  # of the rate at the top, and of that at the bottom
 _ROOTS_PER_ERROR = 4  # About so many roots are worth as much as one counted error.
 _FIRST_ROOTS, _SECOND_ROOTS, _TRIES = 48, 32, 200
-_LEAST_COPIES, _MOST_COPIES = 8, 64  # tried for each root at each level, on average
+_LEAST_COPIES, _MOST_COPIES = 8, 64  # for each root, on average, in a step as short as a trial's
 
 
 class _Level(NamedTuple):
@@ -58,14 +60,26 @@ def ladder_from(space: Hits, scale: float) -> tuple[Ladder, bool]:
     """The ladder that starts at this scale, and whether counting errors would cost less."""
     key = draw(space.key, _PILOT_INDEX)
     levels = list(_trial(space, draw(key, 2), scale, _SECOND_ROOTS))
-    kept = np.linspace(0, len(levels) - 1, min(len(levels), MOST_LEVELS)).round().astype(int)
-    scales, rates, costs, _ = np.array(levels)[kept].T
+    scales, rates, costs, _ = np.array(levels).T
     root_cost, error_cost = (_failure_cost(space, draw(key, 1), levels[end]) for end in (0, -1))
     copies = np.clip(5 * np.sqrt(root_cost / costs.sum()), _LEAST_COPIES, _MOST_COPIES)
     counting_is_cheaper = error_cost < _ROOTS_PER_ERROR * (root_cost + copies * costs.sum())
     if not counting_is_cheaper:
         _check_lone_faults(space, levels[0], levels[-1])
-    return Ladder.of(scales, [1, *(rates[:-1] / rates[0] / copies)]), bool(counting_is_cheaper)
+    return _in_long_steps(scales, rates, copies), bool(counting_is_cheaper)
+
+
+def _in_long_steps(scales: Floats, rates: Floats, copies: float) -> Ladder:
+    """The ladder along a trial's levels whose steps each keep the same share of the weight.
+
+    Fewer copies survive a longer step, and the others are cheap to decode, so it gets more.
+    """
+    falls = np.log(rates[0] / rates)
+    steps = min(int(np.ceil(falls[-1] / -np.log(_KEPT_IN_LADDER))), MOST_LEVELS - 1)
+    even = np.linspace(0, falls[-1], steps + 1)
+    copies *= np.sqrt(_KEPT_IN_TRIAL / max(np.exp(-even[1]), _KEPT_IN_LADDER))
+    scales = np.exp(np.interp(even, falls, np.log(scales)))
+    return Ladder.of(scales, [1, *(np.exp(-even[:-1]) / copies)])
 
 
 def _is_start(space: Hits, key: Array, level: _Level) -> bool:
@@ -120,11 +134,11 @@ def _trial(space: Hits, key: Array, scale: float, roots: int) -> Iterator[_Level
         lower = 1.0 if step == np.log(last.scale) else last.scale * np.exp(-step)
         copies = _TRIES / int(failures.weights.sum())
         below = step_down(space, failures, (last.scale, lower), copies)
-        if len(below.roots) < _TRIES * _KEPT_WEIGHT / 4:
+        if len(below.roots) < _TRIES * _KEPT_IN_TRIAL / 4:
             step /= 2
             continue
         kept = min(int(below.weights.sum()) / _TRIES, 0.9)
-        failures, step = below, step * min(2, np.log(_KEPT_WEIGHT) / np.log(kept))
+        failures, step = below, step * min(2, np.log(_KEPT_IN_TRIAL) / np.log(kept))
         last = _Level(lower, last.rate * kept, (space.cost - before) / _TRIES, np.log(lower) / step)
         yield last
 

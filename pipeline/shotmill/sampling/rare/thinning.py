@@ -27,7 +27,7 @@ _MOST_TRIES_AT_ONCE = 4096
 _LEAST_GPU_BATCH = 512  # Fewer hard shots would take it nearly as long.
 # Of one root at one level. A root may hold a far smaller failing set than any that the pilot met.
 # Its weight then falls more slowly than the units do, and its copies would multiply without end.
-_MOST_COPIES = 512
+_MOST_COPIES = 2048
 _SHRINKING_SHARES, _SHRINKING_TRIES = (0.6, 0.6, 0.7, 0.7, 0.8, 0.8, 0.9, 0.9), 6
 
 
