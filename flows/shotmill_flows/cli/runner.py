@@ -1,7 +1,7 @@
 """Running a command's job, with or without Prefect.
 
 Prefect's server loads while the job is checked and the workers start, and the work does not wait
-for it.
+for it to answer.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -33,10 +33,10 @@ def run_job(job: Job, *options: Any, recorder: Recorder | None) -> Any:
     console = PlainConsole(stderr=True)
 
     def start() -> None:
+        signals.enter_context(stopping_with(pool.stopping.set))  # Workers may be starting by now.
         console.print("Starting...", style="dim")
         if recorder:
             recorder.start()
-        signals.enter_context(stopping_with(pool.stopping.set))
 
     def is_ready() -> bool:
         if pool.stopping.is_set():
