@@ -158,7 +158,7 @@ def _hosting(backend: BackendName) -> Iterator[ExitStack]:
     with dask.config.set(_NO_MONITORING):
         nvml.init_once()
     config = _CONFIG | (_NO_MONITORING if backend == "cpu" else {})
-    with dask.config.set(config), _dask_silenced(), _main_module_hidden(), ExitStack() as stack:
+    with dask.config.set(config), dask_silenced(), _main_module_hidden(), ExitStack() as stack:
         yield stack
 
 
@@ -170,15 +170,13 @@ async def _stop_workers(nannies: list[Nanny]) -> None:
 
 
 @contextmanager
-def _dask_silenced() -> Iterator[None]:
+def dask_silenced() -> Iterator[None]:
     """Dask's log would only repeat the failures that reach us as exceptions."""
-    logger = logging.getLogger("distributed")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
         yield
-    finally:
-        logger.setLevel(level)
 
 
 @contextmanager

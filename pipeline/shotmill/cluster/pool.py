@@ -21,7 +21,7 @@ from distributed import Client, Future, get_worker
 from distributed.client import ClosedClientError
 
 from shotmill.cluster.certificates import read_certificates
-from shotmill.cluster.hosting import CLIENT_CONFIG, local_backend, local_cluster
+from shotmill.cluster.hosting import CLIENT_CONFIG, dask_silenced, local_backend, local_cluster
 from shotmill.decoding import devices
 from shotmill.decoding.cards import visible_gpus
 from shotmill.decoding.devices import BackendChoice
@@ -129,6 +129,7 @@ class WorkerPool(ExitStack):
             return cast(Client, opened.enter_context(Client(cluster, set_as_default=False)))
         security = read_certificates(self._certs) if self._certs else None
         dask.config.set(CLIENT_CONFIG)
+        opened.enter_context(dask_silenced())
         try:
             client = Client(
                 self._scheduler, timeout=_JOIN_SECONDS, set_as_default=False, security=security
