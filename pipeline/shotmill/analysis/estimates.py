@@ -91,18 +91,13 @@ def _from_sums(counters: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
 def pool_estimates(bare: xr.Dataset, pools: NDArray[np.int64], pooled: xr.Dataset) -> None:
     """Write into `pooled` the mean of each pool's estimates, weighted by their root shots. Seeds
     have ladders of their own, so a pool of several has none."""
-    shots, roots, rate, worth = (np.nan_to_num(bare[name].values) for name in SUMMARY)
-    total, errors = np.bincount(pools, shots), np.bincount(pools, shots * rate)
+    shots, found, rate, worth = (np.nan_to_num(bare[name].values) for name in SUMMARY)
+    total, roots, errors = (np.bincount(pools, each) for each in (shots, found, shots * rate))
     variance = np.bincount(pools, (shots * rate) ** 2 / np.maximum(worth, 1))
     several = (np.bincount(pools) > 1) & (total > 0)
     for name in MEANINGS.keys() & set(pooled):
         pooled[name].values[several] = BLANKS[name]
     with np.errstate(invalid="ignore"):
-        summary = (
-            total,
-            np.bincount(pools, roots),
-            errors / total,
-            np.nan_to_num(errors**2 / variance),
-        )
+        summary = total, roots, errors / total, np.nan_to_num(errors**2 / variance)
     for name, values in zip(SUMMARY, summary, strict=True):
         pooled[name].values[several] = values[several]

@@ -135,10 +135,8 @@ class PointTotals:
         return {ENDED_BY.name: LIMITS.index(self.ended_by)}
 
     def _append(self, batch: Batch) -> None:
-        counts, blocks = batch.blocks.counts, slice(None)
-        if (wanted := self.stop.errors_wanted) and (
-            enough := self._has_worth(counts, wanted)
-        ).any():
+        counts, blocks, wanted = batch.blocks.counts, slice(None), self.stop.errors_wanted
+        if wanted and (enough := self._has_worth(counts, wanted)).any():
             blocks = slice(enough.argmax() + 1)
         for name, values in counts.items():
             self._add_blocks(name, values[blocks])
